@@ -1,0 +1,28 @@
+"""Prune, distill, quantize and export an image classifier, and measure what it gained."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from compress.errors import InputError
+
+# ONNX Runtime reads this once, as it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+if TYPE_CHECKING:
+    from compress.pipeline.bench import bench
+    from compress.pipeline.demo import demo
+    from compress.pipeline.evaluate import evaluate
+    from compress.pipeline.inspect import inspect
+    from compress.pipeline.predict import predict
+    from compress.pipeline.run import run
+    from compress.pipeline.teach import teach
+
+__all__ = ["InputError", "bench", "demo", "evaluate", "inspect", "predict", "run", "teach"]
+
+
+def __getattr__(verb: str) -> Any:
+    """Import a verb on first use: torch takes seconds to load, and several verbs never need it."""
+    if verb not in __all__:
+        raise AttributeError(f"module 'compress' has no attribute {verb!r}")
+    return getattr(import_module(f"compress.pipeline.{verb}"), verb)

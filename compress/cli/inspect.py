@@ -1,0 +1,51 @@
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import compress
+from compress.cli.options import Json, flags_for
+from compress.cli.output import perform
+from compress.recipe import Recipe
+
+if TYPE_CHECKING:
+    from compress.pipeline.inspect import Inspection
+
+
+@flags_for(Recipe, "weights", "input_size", "mean", "std", "pretrained")
+def inspect(
+    teacher: Annotated[str, typer.Option(help=Recipe.model_fields["teacher"].description)],
+    *,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Show where a model's time goes, what can be pruned, and why the rest cannot."""
+    perform(lambda: compress.inspect(teacher, **options), _show, json)
+
+
+def _show(found: "Inspection") -> None:
+    from compress.report.tables import Table, count, figure
+    from compress.report.terminal import print_table
+
+    def share(macs: int) -> str:
+        return f"{macs / max(1, found.macs):.1%}"
+
+    height, width = found.preprocess.size
+    typer.echo(
+        f"{found.architecture}: {height}x{width} input, {found.outputs} outputs, "
+        f"{count(found.parameters)} parameters, {count(found.macs)} MACs.\n"
+        f"{figure(found.latency.p50)} ms on {found.conditions}."
+    )
+    total = sum(found.operator_ms.values()) or 1
+    operators = [[name, figure(ms), f"{ms / total:.1%}"] for name, ms in found.operator_ms.items()]
+    print_table(Table(["Operator", "ms", "Time"], operators))
+    groups = [
+        [g.name, f"no: {g.left_whole}" if g.left_whole else "yes", str(g.width), share(g.macs)]
+        for g in found.groups
+    ]
+    print_table(
+        Table(["Channel group", "Prunable", "Width", "MACs touched"], groups), text_columns=2
+    )
+    print_table(
+        Table(["Removable block", "MACs"], [[n, share(m)] for n, m in found.blocks.items()])
+    )
+    typer.echo(f"Stages end at: {', '.join(found.stages)}")

@@ -1,0 +1,73 @@
+"""Flags that stand for a recipe's keys, made from its schema so that the two cannot drift apart."""
+
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, signature
+from typing import Annotated, Any
+
+import typer
+
+from compress.errors import InputError
+from compress.recipe import Options
+
+Verb = Callable[..., None]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, alone on stdout.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Set any key, such as distill.epochs=20."),
+]
+NOT_FLAGS = {"format", "shrink", "distill", "train"}
+
+
+def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:
+    """Give a verb a flag for each key of `schema`. Those that were passed reach its `**options`.
+
+    They stay text, so that the schema checks them all and lists every error at once.
+    """
+    keys = [key for key in only or schema.model_fields if key not in NOT_FLAGS]
+    keys.sort(key=lambda key: not schema.model_fields[key].is_required())
+
+    def flag(key: str) -> Parameter:
+        field = schema.model_fields[key]
+        is_switch = field.annotation is bool
+        plain = field.is_required() or is_switch or field.default is None
+        text = f"{field.description}{'' if plain else f' Default: {field.default}.'}"
+        option = typer.Option(help=text, show_default=False, metavar=None if is_switch else "VALUE")
+        kind = Annotated[bool | None if is_switch else str | None, option]  # type: ignore[valid-type]
+        return Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+
+    def decorate(verb: Verb) -> Verb:
+        @wraps(verb)
+        def with_flags(**given: Any) -> None:
+            verb(
+                **{
+                    key: value
+                    for key, value in given.items()
+                    if value is not None or key not in keys
+                }
+            )
+
+        own = [p for p in signature(verb).parameters.values() if p.kind is not p.VAR_KEYWORD]
+        first = [p for p in own if p.kind is not p.KEYWORD_ONLY]
+        parameters = [*first, *map(flag, keys), *own[len(first) :]]
+        with_flags.__signature__ = signature(verb).replace(parameters=parameters)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {p.name: p.annotation for p in parameters}
+        return with_flags
+
+    return decorate
+
+
+def with_settings(options: dict[str, Any], settings: list[str] | None) -> dict[str, Any]:
+    from compress.pipeline.recipes import merge, parse_yaml
+
+    for setting in settings or []:
+        path, equals, text = setting.partition("=")
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, such as distill.epochs=20, not {setting!r}.")
+        value = parse_yaml(text, f"--set {setting}")
+        # Two levels at most are sections; what follows is a layer's name, dots and all.
+        parts = path.strip().split(".", 2)
+        for key in reversed(parts):
+            value = {key: value}
+        options = merge(options, value)
+    return options

@@ -1,0 +1,27 @@
+"""Running a verb with progress on stderr, and printing its result on stdout."""
+
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import TypeVar
+
+import typer
+from pydantic_core import to_json
+
+from compress import progress
+
+Result = TypeVar("Result")
+BUDGET_MISSED = 3
+
+
+def perform(work: Callable[[], Result], show: Callable[[Result], None], as_json: bool) -> Result:
+    from compress.report.terminal import Bars
+
+    # Whatever a library or the user's model file prints must stay out of the result.
+    with progress.watched_by(Bars()), redirect_stdout(sys.stderr):
+        result = work()
+    if as_json:
+        typer.echo(to_json(result, indent=2))
+    else:
+        show(result)
+    return result

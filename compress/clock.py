@@ -1,0 +1,34 @@
+"""Time left, for work that sizes itself to a deadline."""
+
+import math
+from dataclasses import dataclass, field
+from time import monotonic
+
+START_UP_SECONDS = 6
+
+
+@dataclass(frozen=True)
+class Clock:
+    seconds: float = math.inf
+    started: float = field(default_factory=monotonic)
+
+    @classmethod
+    def for_command(cls, seconds: float) -> "Clock":
+        """Aim short of the limit: imports came before, and the pace of training drifts."""
+        return cls(0.97 * seconds - START_UP_SECONDS)
+
+    @property
+    def elapsed(self) -> float:
+        return monotonic() - self.started
+
+    @property
+    def left(self) -> float:
+        return max(0.0, self.seconds - self.elapsed)
+
+    @property
+    def share_used(self) -> float:
+        return min(1.0, self.elapsed / self.seconds) if self.seconds else 1.0
+
+    def part(self, share: float = 1.0, reserve: float = 0.0) -> "Clock":
+        """A clock that starts now, with a share of what is left after `reserve` seconds."""
+        return Clock(share * max(0.0, self.left - reserve))

@@ -1,0 +1,1 @@
+"""Images: finding, decoding, preprocessing and augmenting them."""

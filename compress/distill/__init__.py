@@ -1,0 +1,1 @@
+"""Training a student on a weighted sum of loss terms."""

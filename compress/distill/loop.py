@@ -1,0 +1,89 @@
+"""The one training loop, for students and for `teach`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.dropout import _DropoutNd
+
+from compress import progress
+from compress.data.views import Views
+from compress.distill.features import forward
+from compress.distill.objective import Objective
+from compress.distill.schedule import Schedule, batches
+from compress.distill.teacher import Teacher
+from compress.errors import StageError
+from compress.networks.network import Network
+from compress.recipe import Distill
+
+
+@dataclass(frozen=True)
+class Trained:
+    network: Network
+    losses: list[dict[str, float]]  # each weighted term, at every step
+
+
+def train(
+    student: Network,
+    views: Views,
+    options: Distill,
+    schedule: Schedule,
+    teacher: Teacher | None = None,
+    layers: Sequence[str] = (),
+) -> Trained:
+    student = student.copy()
+    module = student.module.requires_grad_().to(memory_format=torch.channels_last)
+    labels = torch.from_numpy(views.split.targets(student.labels))
+    stream = batches(len(views), teacher.cached if teacher else None, options.batch, views.seed)
+
+    torch.manual_seed(views.seed)
+    sample = next(stream)
+    with torch.no_grad():
+        outputs = forward(module, views.render(sample, student.preprocess), layers)
+    objective = Objective(options, outputs, teacher(sample) if teacher else None)
+    parameters = [*module.parameters(), *objective.parameters()]
+    optimiser = _optimiser(parameters, options.weight_decay)
+
+    losses: list[dict[str, float]] = []
+    _start_training(module)
+    with progress.task("Distilling" if teacher else "Training") as update:
+        for rate, batch in zip(schedule, stream, strict=False):
+            outputs = forward(module, views.render(batch, student.preprocess), layers)
+            terms = objective(
+                outputs, teacher(batch) if teacher else None, labels[batch % len(views)]
+            )
+            optimiser.zero_grad()
+            torch.stack(list(terms.values())).sum().backward()
+            if not nn.utils.clip_grad_norm_(parameters, 5.0).isfinite():
+                raise StageError(
+                    f"Training diverged at step {len(losses) + 1}. Lower the learning_rate, or "
+                    "the weights of the loss."
+                )
+            for group in optimiser.param_groups:
+                group["lr"] = rate * options.learning_rate
+            optimiser.step()
+            losses.append({name: term.item() for name, term in terms.items()})
+            update(len(losses) / schedule.steps)
+    optimiser.zero_grad()
+    module.eval().to(memory_format=torch.contiguous_format)
+    return Trained(student, losses)
+
+
+def _optimiser(parameters: list[nn.Parameter], decay: float) -> torch.optim.Optimizer:
+    weights = [parameter for parameter in parameters if parameter.ndim > 1]
+    scales_and_biases = [parameter for parameter in parameters if parameter.ndim <= 1]
+    groups: list[dict[str, Any]] = [
+        {"params": weights},
+        {"params": scales_and_biases, "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=decay, fused=True)
+
+
+def _start_training(module: nn.Module) -> None:
+    """Only norms and dropout change mode, so auxiliary heads, which pruning never saw, stay off."""
+    for part in module.modules():
+        if isinstance(part, _BatchNorm | _DropoutNd):
+            part.train()

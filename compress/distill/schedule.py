@@ -1,0 +1,52 @@
+"""Which views each step trains on, and at what share of the peak learning rate."""
+
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from compress.clock import Clock
+
+WARM_UP = 20
+DECAY = 0.7  # the share of the steps over which the rate falls to zero
+
+
+class Schedule:
+    """Warm up, hold, then fall linearly.
+
+    The rate does not depend on the number of steps until it starts to fall. Up to then the clock
+    may revise that number, and a run that is given the final number repeats this one exactly.
+    """
+
+    def __init__(self, steps: int, clock: Clock) -> None:
+        self.steps = self.most = steps
+        self.clock = clock
+
+    def __iter__(self) -> Iterator[float]:
+        warm = 0.0
+        for step in count():
+            if step == 2:  # The first steps are slow: kernels are chosen and memory is claimed.
+                warm = self.clock.elapsed
+            elif step > 2 and step <= (1 - DECAY) * self.steps:
+                pace = (self.clock.elapsed - warm) / (step - 2)
+                affordable = max(step + self.clock.left / pace, step / (1 - DECAY))
+                self.steps = int(min(self.most, affordable))
+            if step >= self.steps:
+                return
+            yield min(1, (step + 1) / WARM_UP) * min(1, (self.steps - step) / (DECAY * self.steps))
+
+
+def batches(images: int, views: int | None, size: int, seed: int) -> Iterator[np.ndarray]:
+    """Endless batches among the first `views` views, or of ever new ones if that is None.
+
+    An epoch shows each image once. Short batches are dropped: SP learns nothing from one image.
+    """
+    random = np.random.default_rng(seed)
+    members = np.arange(min(images, views or images))
+    size = min(size, len(members))
+    turns = (views - members + images - 1) // images if views else None
+    offsets = random.integers(1 << 30, size=len(members))
+    for epoch in count():
+        turn = epoch if turns is None else (epoch + offsets) % turns
+        order = random.permutation(members + turn * images)
+        yield from order[: len(order) // size * size].reshape(-1, size)

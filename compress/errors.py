@@ -1,0 +1,24 @@
+"""The errors that a user sees as a message, with no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """Something the user gave cannot be used. The message names the cause and the cure."""
+
+
+class StageError(Exception):
+    """A stage gave a result that must not be shipped."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    matches = get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {matches[0]!r}?" if matches else ""
+
+
+def some(items: Iterable[object], limit: int = 5) -> str:
+    """A list short enough for a message."""
+    names = [str(item) for item in items]
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more

@@ -1,0 +1,71 @@
+"""Running an exported file in ONNX Runtime, from the file alone and without torch."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+
+from compress.data.decode import decode
+from compress.data.preprocess import Preprocess
+from compress.errors import InputError
+from compress.parallel import map_chunks
+
+BATCH = 8
+
+
+def open_session(
+    model: bytes | Path, threads: int = 1, profile: Path | None = None
+) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # Errors reach us as exceptions.
+    # An idle session's spinning threads would slow the session whose turn it is.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if profile:
+        options.enable_profiling, options.profile_file_prefix = True, str(profile)
+    if isinstance(model, bytes):
+        return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+    if not model.is_file():
+        raise InputError(f"There is no file {model}. Name an .onnx file, such as run/model.onnx.")
+    try:
+        return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+    except Exception as error:  # ONNX Runtime's errors share no narrower base.
+        raise InputError(f"ONNX Runtime cannot load {model}: {error}") from error
+
+
+class Classifier:
+    def __init__(self, model: bytes | Path) -> None:
+        self.session = open_session(model)
+        self.input = self.session.get_inputs()[0]
+        metadata = self.session.get_modelmeta().custom_metadata_map
+        try:
+            self.labels: list[str] = json.loads(metadata["labels"])
+            self.preprocess = Preprocess.model_validate_json(metadata["preprocess"])
+        except (KeyError, ValueError) as error:
+            raise InputError(
+                "The model's metadata does not state its `labels` and `preprocess`. "
+                "Use a file that edge-compress wrote."
+            ) from error
+
+    def pixels(self, files: Sequence[Path]) -> np.ndarray:
+        return np.stack([self.preprocess.pixels(decode(file)) for file in files])
+
+    def feed(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
+        takes_pixels = self.input.type == "tensor(uint8)"
+        return {self.input.name: pixels if takes_pixels else self.preprocess.normalise(pixels)}
+
+    def run(self, pixels: np.ndarray) -> np.ndarray:
+        return self.session.run(None, self.feed(pixels))[0]
+
+    def logits(self, files: Sequence[Path], title: str = "Classifying") -> np.ndarray:
+        # One single-threaded call a core gets through more images than one call on all cores.
+        return np.concatenate(
+            map_chunks(lambda part: self.run(self.pixels(part)), files, BATCH, title)
+        )
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    exponents = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return exponents / exponents.sum(axis=1, keepdims=True)

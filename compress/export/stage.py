@@ -1,0 +1,49 @@
+"""The export stage: write the float model, and prove that it computes what PyTorch does."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from compress import progress
+from compress.errors import StageError
+from compress.export.graph import export
+from compress.export.runtime import Classifier
+from compress.networks.network import Network
+from compress.recipe import InputForm, Precision
+
+PARITY_IMAGES = 5  # not the exporter's two, so that the batch axis is proved to be dynamic
+PARITY_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Exported:
+    network: Network
+    model: bytes
+    parity: float  # the float file's largest error in a logit, as a share of the largest logit
+    precision: Precision = "float32"
+
+
+def export_checked(
+    network: Network, input_form: InputForm, files: Sequence[Path], name: str
+) -> Exported:
+    with progress.task(f"Exporting: {name}"):
+        model = export(network, input_form).SerializeToString()
+        return Exported(network, model, check_parity(network, model, files))
+
+
+def check_parity(network: Network, model: bytes, files: Sequence[Path]) -> float:
+    classifier = Classifier(model)
+    pixels = classifier.pixels(files[:PARITY_IMAGES])
+    expected = network.logits(torch.from_numpy(network.preprocess.normalise(pixels))).numpy()
+    error = float(
+        np.abs(classifier.run(pixels) - expected).max() / (np.abs(expected).max() + 1e-12)
+    )
+    if not error <= PARITY_TOLERANCE:
+        raise StageError(
+            f"The export of {network.architecture} differs from PyTorch by {error:.2%} of its "
+            "largest logit. Look for randomness or state in its forward pass."
+        )
+    return error

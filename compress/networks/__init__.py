@@ -1,0 +1,1 @@
+"""Classifiers in PyTorch: building, loading and saving them, and reading their structure."""

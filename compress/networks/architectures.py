@@ -1,0 +1,153 @@
+"""From a model's name to a module and the preprocessing that it expects."""
+
+import sys
+from importlib import import_module, util
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import timm
+import torchvision
+from torch import nn
+
+from compress import progress
+from compress.data.preprocess import Preprocess
+from compress.errors import InputError, did_you_mean
+from compress.networks.network import Network
+
+FORMS = (
+    "timm:NAME, torchvision:NAME, builtin:NAME, file.py:factory, package.module:factory, "
+    "or a folder that teach or run wrote"
+)
+
+
+def build(name: str, pretrained: bool, channels: int | None = None) -> Network:
+    origin, _, item = name.rpartition(":")
+    if not origin or not item:
+        raise InputError(f"{name!r} is not a model. Name one as {FORMS}.")
+    if origin == "timm":
+        network = _timm(item, pretrained, channels or 3)
+    elif origin == "torchvision":
+        network = _torchvision(item, pretrained)
+    elif origin == "builtin":
+        network = _builtin(item, channels or 3)
+    else:
+        network = _users_own(origin, item)
+    network.module.float().eval()
+    return network
+
+
+def _timm(name: str, pretrained: bool, channels: int) -> Network:
+    try:
+        published = timm.get_pretrained_cfg(name)
+    except RuntimeError as error:
+        raise InputError(f"timm: {error}") from error
+    if not timm.is_model(name):
+        raise InputError(f"timm has no model {name!r}.{did_you_mean(name, timm.list_models())}")
+    credit = None
+    if pretrained:
+        if not (published and published.has_weights):
+            raise InputError(
+                f"timm:{name} has no published weights. Pass your own, or --no-pretrained."
+            )
+        credit = (
+            f"{published.hf_hub_id or published.url} (licence: {published.license or 'not stated'})"
+        )
+    module = _fetch(timm.create_model, name, credit, pretrained=pretrained, in_chans=channels)
+    preprocess = _described(module.pretrained_cfg, channels)
+    return Network(module, preprocess, f"timm:{name}", trained=pretrained, credit=credit)
+
+
+def _torchvision(name: str, pretrained: bool) -> Network:
+    known = torchvision.models.list_models(torchvision.models)
+    if name not in known:
+        raise InputError(f"torchvision has no classifier {name!r}.{did_you_mean(name, known)}")
+    weights = torchvision.models.get_model_weights(name).DEFAULT
+    credit = f"torchvision's {weights} (licence: see torchvision)" if pretrained else None
+    module = _fetch(
+        torchvision.models.get_model, name, credit, weights=weights if pretrained else None
+    )
+    preset = weights.transforms()
+    preprocess = Preprocess(
+        resize=preset.resize_size[0],
+        size=(preset.crop_size[0], preset.crop_size[0]),
+        interpolation=preset.interpolation.value,
+        mean=preset.mean,
+        std=preset.std,
+    )
+    return Network(module, preprocess, f"torchvision:{name}", trained=pretrained, credit=credit)
+
+
+def _fetch(create: Any, name: str, credit: str | None, **options: Any) -> Any:
+    if not credit:
+        return create(name, **options)
+    progress.note(f"Loading {credit}; it is downloaded on first use.")
+    try:
+        return create(name, **options)
+    except OSError as error:
+        raise InputError(
+            f"Cannot download the weights of {name}: {error}\n"
+            "Check the connection, or pass a checkpoint of your own."
+        ) from error
+
+
+def _builtin(name: str, channels: int) -> Network:
+    known = import_module("compress.models").ARCHITECTURES
+    if name not in known:
+        raise InputError(f"There is no builtin:{name}. The built-in models: {', '.join(known)}.")
+    preprocess = _described({"input_size": (32, 32), "crop_pct": 1}, channels)
+    return Network(known[name](channels), preprocess, f"builtin:{name}")
+
+
+def _users_own(origin: str, factory: str) -> Network:
+    if origin.endswith(".py"):
+        origin = str(Path(origin).expanduser().resolve())
+    try:
+        make = getattr(_import(origin), factory)
+        module, again = make(), make()
+    except Exception as error:  # The user's code can raise anything.
+        raise InputError(
+            f"Cannot build {origin}:{factory}: {type(error).__name__}: {error}\n"
+            f"A factory takes no arguments and returns an nn.Module. Name a model as {FORMS}."
+        ) from error
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{origin}:{factory} returned {type(module).__name__}, not an nn.Module.")
+    first = next((part for part in module.modules() if isinstance(part, nn.Conv2d)), None)
+    channels = 1 if first and first.in_channels == 1 else 3
+    preprocess = _described(getattr(module, "pretrained_cfg", {}), channels)
+    # Random weights differ from one build to the next; those that a factory loads do not.
+    pairs = zip(module.parameters(), again.parameters(), strict=True)
+    trained = any(one.equal(other) and one.ndim > 1 and one.std() > 0 for one, other in pairs)
+    return Network(module, preprocess, f"{origin}:{factory}", trained=trained)
+
+
+def _import(origin: str) -> ModuleType:
+    """Import as Python runs a script: what lies beside the file, or in this folder, is found."""
+    file = Path(origin)
+    folder = str(file.parent if origin.endswith(".py") else Path.cwd())
+    sys.path.insert(0, folder)
+    try:
+        if not origin.endswith(".py"):
+            return import_module(origin)
+        spec = util.spec_from_file_location(f"_users_{file.stem}", file)
+        assert spec and spec.loader  # Any path that ends in .py has both.
+        module = sys.modules[spec.name] = util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+    finally:
+        sys.path.remove(folder)
+
+
+def _described(config: dict[str, Any], channels: int) -> Preprocess:
+    """Preprocessing from a config in timm's form, with ImageNet's habits where it is silent."""
+    height, width = config.get("input_size", (224, 224))[-2:]
+    resize = tuple(int(side / min(1, config.get("crop_pct", 0.875))) for side in (height, width))
+    keeps_aspect = height == width and config.get("crop_mode") != "squash"
+    stated = {key: config[key] for key in ("interpolation", "mean", "std") if key in config}
+    preprocess = Preprocess.model_validate(
+        {"resize": resize[0] if keeps_aspect else resize, "size": (height, width), **stated}
+    )
+    if channels == preprocess.channels:
+        return preprocess
+    averages = {key: (round(sum(getattr(preprocess, key)) / 3, 4),) for key in ("mean", "std")}
+    return preprocess.model_copy(update=averages)

@@ -1,0 +1,93 @@
+"""Matching a network's outputs to the data's classes, by name."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from timm.data import ImageNetInfo
+
+from compress.errors import InputError, some
+from compress.networks.head import with_outputs
+from compress.networks.network import Network
+
+IMAGENET_CLASSES = 1000
+
+
+def match_classes(
+    network: Network, classes: Sequence[str], keep_all: bool = False
+) -> Network | None:
+    """The network with its outputs named as the data spells them; None if they do not match."""
+    aliases = _aliases(network)
+    rows = _find(classes, aliases)
+    if None in rows or len(set(rows)) < len(classes):
+        in_sorted_order = not network.labels and network.outputs == len(classes)
+        return replace(network, labels=tuple(classes)) if in_sorted_order else None
+    spelled = {row: name for row, name in zip(rows, classes, strict=True) if row is not None}
+    if keep_all or len(classes) == network.outputs:
+        labels = [spelled.get(row, names[0]) for row, names in enumerate(aliases)]
+        return replace(network, labels=tuple(labels))
+    return replace(with_outputs(network, list(spelled)), labels=tuple(classes))
+
+
+def require_classes(teacher: Network, classes: Sequence[str], keep_all: bool) -> Network:
+    if matched := match_classes(teacher, classes, keep_all):
+        return matched
+    rows = _find(classes, _aliases(teacher))
+    unknown = [name for name, row in zip(classes, rows, strict=True) if row is None] or classes
+    raise InputError(
+        f"The teacher has {teacher.outputs} outputs and the data {len(classes)} classes, and no "
+        f"output of its own is named {some(unknown)}. Pass the teacher's trained --weights, name "
+        "its outputs with --classes, or train a teacher on this data with `edge-compress teach`."
+    )
+
+
+def check_answers(labels: Sequence[str], targets: np.ndarray, guesses: np.ndarray) -> None:
+    """Stop a run whose teacher is plainly not being used as it was trained."""
+    confusion = np.zeros((len(labels), len(labels)), dtype=np.int32)
+    np.add.at(confusion, (guesses, targets), 1)
+    right, images = int(confusion.trace()), len(targets)
+
+    # An output means another class only on clear evidence: three standard errors of a sign test.
+    best, own = confusion.max(axis=1), confusion.diagonal()
+    meaning = np.where(best > own, confusion.argmax(axis=1), np.arange(len(labels)))
+    moved = (best - own > 3 * np.sqrt(best + own)).any() or (best - own).sum() > images / 2
+    if moved and len(set(meaning)) == len(labels):
+        raise InputError(
+            f"The teacher is right on {right} of {images} images, but on {best.sum()} if its "
+            "outputs are in another order. If that is how it was trained, pass "
+            f"--classes {','.join(labels[index] for index in meaning)!r}"
+        )
+    chance = float(confusion.sum(axis=0) @ confusion.sum(axis=1)) / images**2
+    if images >= 30 and right / images <= chance + 0.15 * (1 - chance):
+        raise InputError(
+            f"The teacher is right on only {right} of {images} images, which is near chance. Check "
+            "its --weights, its preprocessing (--input-size, --mean, --std) and its --classes."
+        )
+
+
+def _aliases(network: Network) -> list[list[str]]:
+    """The names that each output goes by."""
+    if network.labels:
+        return [[label] for label in network.labels]
+    if network.outputs != IMAGENET_CLASSES:
+        return []
+    info = ImageNetInfo()
+    described = ((name, info.label_name_to_description(name)) for name in info.label_names())
+    return [[wordnet_id, lemmas, *lemmas.split(", ")] for wordnet_id, lemmas in described]
+
+
+def _find(classes: Sequence[str], aliases: list[list[str]]) -> list[int | None]:
+    """The output that each class names, exactly or else loosely; None unless there is just one."""
+
+    def loose(name: str) -> str:
+        return re.sub(r"[\s_-]+", " ", name).casefold()
+
+    exactly, loosely = defaultdict(set), defaultdict(set)
+    for row, names in enumerate(aliases):
+        for name in names:
+            exactly[name].add(row)
+            loosely[loose(name)].add(row)
+    found = [exactly[name] or loosely[loose(name)] for name in classes]
+    return [min(rows) if len(rows) == 1 else None for rows in found]

@@ -1,0 +1,51 @@
+"""The layer that gives the logits."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from compress.errors import InputError
+from compress.networks.network import Network
+from compress.networks.structure import Weighted
+
+
+def head_name(network: Network) -> str | None:
+    last = network.structure.layers[-1:]
+    return next(
+        (layer.name for layer in last if _width(network, layer.name) == network.outputs), None
+    )
+
+
+def head_of(network: Network) -> Weighted:
+    if (name := head_name(network)) is None:
+        raise InputError(
+            f"The classes of {network.architecture} cannot be changed, because its last layer does "
+            "not give the logits. Build it with one output for each class of the data."
+        )
+    head = network.module.get_submodule(name)
+    assert isinstance(head, Weighted)
+    return head
+
+
+def with_new_head(network: Network, outputs: int) -> Network:
+    """The network with `outputs` untrained, nameless outputs."""
+    resized = with_outputs(network, [0] * outputs)
+    head_of(resized).reset_parameters()
+    return resized
+
+
+def with_outputs(network: Network, rows: Sequence[int]) -> Network:
+    """The network with only these outputs, in this order, and nameless."""
+    network = network.copy()
+    head = head_of(network)
+    with torch.no_grad():
+        for name, tensor in list(head.named_parameters(recurse=False)):
+            setattr(head, name, nn.Parameter(tensor[list(rows)]))
+    setattr(head, "out_features" if isinstance(head, nn.Linear) else "out_channels", len(rows))
+    return replace(network, labels=())
+
+
+def _width(network: Network, layer: str) -> int:
+    return len(network.module.get_parameter(f"{layer}.weight"))

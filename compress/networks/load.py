@@ -1,0 +1,72 @@
+"""From what the user names to a network with its weights."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from compress.data.preprocess import Preprocess
+from compress.errors import InputError
+from compress.networks.architectures import build
+from compress.networks.checkpoint import load_strictly, read_checkpoint, unwrap
+from compress.networks.head import head_name, with_new_head
+from compress.networks.network import Network
+from compress.networks.saved import WEIGHTS, read_description
+from compress.recipe import ModelOptions
+
+
+def load(name: str, options: ModelOptions, pretrained: bool = True) -> Network:
+    weights = options.weights
+    if (folder := Path(name).expanduser()).is_dir():
+        network = _rebuild(folder)
+        weights = weights or folder / WEIGHTS
+    else:
+        channels = len(options.mean) if options.mean else None
+        network = build(name, pretrained and not weights, channels)
+    network = replace(network, preprocess=_as_stated(network.preprocess, options))
+    require_runs(network)
+    if weights:
+        network = _with_weights(network, weights)
+    if options.classes:
+        if len(set(options.classes)) != network.outputs or len(options.classes) != network.outputs:
+            raise InputError(
+                f"--classes must give {network.outputs} different names, one an output."
+            )
+        network = replace(network, labels=tuple(options.classes))
+    return network
+
+
+def require_runs(network: Network) -> None:
+    try:
+        network.structure  # noqa: B018 (reading it runs the network)
+    except Exception as error:  # The user's code can raise anything.
+        shape = " x ".join(map(str, network.example().shape[1:]))
+        raise InputError(
+            f"{network.architecture} does not run on images of {shape}: {error}\n"
+            "Give the size that it takes with --input-size, and its channels with --mean and --std."
+        ) from error
+
+
+def _rebuild(folder: Path) -> Network:
+    saved = read_description(folder)
+    network = build(saved.architecture, pretrained=False, channels=saved.preprocess.channels)
+    for plan in saved.plans:
+        network = network.cut(plan)
+    return replace(network, preprocess=saved.preprocess, labels=saved.labels, credit=saved.credit)
+
+
+def _as_stated(preprocess: Preprocess, options: ModelOptions) -> Preprocess:
+    if options.input_size:
+        preprocess = preprocess.at(options.input_size)
+    mean, std = options.mean or preprocess.mean, options.std or preprocess.std
+    if len(mean) != len(std) or len(mean) not in (1, 3):
+        raise InputError("--mean and --std each take three values, or one for a grey model.")
+    return preprocess.model_copy(update={"mean": tuple(mean), "std": tuple(std)})
+
+
+def _with_weights(network: Network, file: Path) -> Network:
+    state = unwrap(read_checkpoint(file), network.module)
+    head = state.get(f"{head_name(network)}.weight")
+    if head is not None and len(head) != network.outputs:
+        labels = network.labels if len(network.labels) == len(head) else ()
+        network = replace(with_new_head(network, len(head)), labels=labels)
+    load_strictly(network.module, state, file)
+    return replace(network, trained=True)

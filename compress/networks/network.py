@@ -1,0 +1,53 @@
+"""A classifier together with all that must travel with its weights."""
+
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from compress.data.preprocess import Preprocess
+from compress.networks.structure import Structure, read_structure
+from compress.shrink.plan import Plan
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Stages never change the network that they are given; they work on a `copy`."""
+
+    module: nn.Module  # in eval mode, except inside the training loop
+    preprocess: Preprocess
+    architecture: str  # the name that builds the unpruned module
+    labels: tuple[str, ...] = ()  # empty while the outputs have no names
+    plans: tuple[Plan, ...] = ()  # the cuts made since, in order
+    trained: bool = False  # whether it was loaded with weights that have learnt something
+    credit: str | None = None  # source and licence of published weights
+
+    @cached_property
+    def structure(self) -> Structure:
+        return read_structure(self.module, self.example())
+
+    @property
+    def outputs(self) -> int:
+        return self.structure.outputs
+
+    def example(self) -> Tensor:
+        """Two inputs of noise: a batch of one would hide faults along the batch axis."""
+        shape = 2, self.preprocess.channels, *self.preprocess.size
+        return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+    def copy(self) -> "Network":
+        return replace(self, module=deepcopy(self.module))
+
+    def at(self, side: int) -> "Network":
+        """The same weights at another input size."""
+        return replace(self, preprocess=self.preprocess.at(side))
+
+    def cut(self, plan: Plan) -> "Network":
+        """The network after `plan`. It shares the tensors that the plan leaves whole."""
+        return replace(self, module=plan.applied_to(self.module), plans=(*self.plans, plan))
+
+    @torch.no_grad()
+    def logits(self, images: Tensor) -> Tensor:
+        return torch.cat([self.module(batch) for batch in images.split(32)])

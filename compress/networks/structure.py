@@ -1,0 +1,144 @@
+"""A network's layers, residual blocks and stages, found from its data flow and not its class."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from torch import Tensor, nn
+
+from compress.networks.trace import Call, Operation, Trace, trace
+
+Conv = nn.Conv1d | nn.Conv2d | nn.Conv3d
+Weighted = Conv | nn.Linear
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A conv or linear layer. Steps are those that `Tap` counts."""
+
+    name: str
+    step: int
+    end: int  # the last step that is linear in its output: its own, its norm's, or a skip's sum
+    norm: str | None  # the BatchNorm that alone reads its output
+    macs: int
+    parameters: int
+    shared: bool  # it runs more than once in a pass
+
+
+@dataclass(frozen=True)
+class Structure:
+    layers: list[Layer]
+    blocks: list[str]  # modules that add something to their input, and so can be removed
+    stages: list[str]  # the module that ends each spatial size, in order
+    modules: set[str]  # those that run once and give a tensor
+    outputs: int
+    macs: int
+    parameters: int
+    largest_activation: int  # elements an image
+
+    def by_layer(self, cost: str) -> Counter[str]:
+        """The `macs` or `parameters` of each layer."""
+        totals: Counter[str] = Counter()
+        for layer in self.layers:
+            totals[layer.name] += getattr(layer, cost)
+        return totals
+
+    def macs_within(self, module: str) -> int:
+        return sum(layer.macs for layer in self.layers if layer.name.startswith(f"{module}."))
+
+
+def read_structure(module: nn.Module, example: Tensor) -> Structure:
+    run = trace(module, example)
+    if not isinstance(run.output, Tensor) or run.output.ndim != 2:
+        raise ValueError("it must return one tensor of logits, batch x classes")
+    counts = Counter(call.name for call in run.calls)
+    calls = [call for call in run.calls if call.name and counts[call.name] == 1]
+    layers = _layers(module, run, len(example))
+    return Structure(
+        layers=layers,
+        blocks=_blocks(run, calls),
+        stages=_stages(run, calls),
+        modules={call.name for call in calls},
+        outputs=run.output.shape[1],
+        macs=sum(layer.macs for layer in layers) + _attention_macs(run) // len(example),
+        parameters=run.parameters,
+        largest_activation=max(math.prod(op.shape) for op in run.operations.values())
+        // len(example),
+    )
+
+
+def _layers(module: nn.Module, run: Trace, batch: int) -> list[Layer]:
+    def only_user(operation: Operation, kind: str) -> Operation | None:
+        user = operation.users[0] if len(operation.users) == 1 else None
+        return user if user and user.kind == kind and user.shape == operation.shape else None
+
+    weighted = [op for op in run.operations.values() if op.kind.startswith(("conv", "linear"))]
+    uses = Counter(op.owner for op in run.operations.values())
+    layers: dict[int, Layer] = {}
+    branches: dict[int, Layer] = {}
+    for op in weighted:
+        if op.owner is None or not isinstance(part := module.get_submodule(op.owner), Weighted):
+            continue
+        norm = only_user(op, "batch_norm")
+        layer = layers[op.step] = Layer(
+            name=op.owner,
+            step=op.step,
+            end=(norm or op).step,
+            norm=norm.owner if norm else None,
+            macs=math.prod(op.shape) * part.weight[0].numel() // batch,
+            parameters=part.weight.numel(),
+            shared=uses[op.owner] > 1 or bool(norm and uses[norm.owner] > 1),
+        )
+        # Where a branch and a projection meet, the sum is the business of the larger one.
+        if total := only_user(norm or op, "add"):
+            rivals = [layer, branches.get(total.step, layer)]
+            branches[total.step] = max(rivals, key=lambda rival: rival.parameters)
+    for step, layer in branches.items():
+        layers[layer.step] = replace(layer, end=step)
+    return list(layers.values())
+
+
+def _attention_macs(run: Trace) -> int:
+    macs = 0
+    for op in run.operations.values():
+        if op.kind == "scaled_dot_product_attention":
+            macs += 2 * math.prod(op.shape) * op.shape[-2]
+        elif op.kind == "matmul":
+            macs += math.prod(op.shape) * run.operations[op.inputs[0]].shape[-1]
+    return macs
+
+
+def _blocks(run: Trace, calls: list[Call]) -> list[str]:
+    blocks = []
+    claimed: set[int] = set()
+    for call in calls:
+        source = run.operations[call.input]
+        inside = range(call.first, call.output + 1)
+        sums = {
+            user.step
+            for user in source.users
+            if user.kind == "add" and len(user.inputs) == 2 and user.step in inside
+        }
+        if sums - claimed and source.shape == run.operations[call.output].shape:
+            blocks.append(call.name)
+            claimed |= sums
+    return blocks
+
+
+def _stages(run: Trace, calls: list[Call]) -> list[str]:
+    # The trunk is the steps that everything flows through: no earlier result is used after them.
+    trunk, reach = set(), 0
+    for step, op in run.operations.items():
+        if reach <= step:
+            trunk.add(step)
+        reach = max([reach, *(user.step for user in op.users)])
+
+    ends: dict[int, Call] = {}
+    for call in calls:
+        shape = run.operations[call.output].shape
+        positions = {4: math.prod(shape[2:]), 3: math.prod(shape[1:2])}.get(len(shape), 1)
+        if call.output in trunk and positions > 1:
+            # The outermost module wins: a deeper one is the opening of the next stage.
+            rivals = [call, ends.get(positions, call)]
+            ends[positions] = min(rivals, key=lambda rival: rival.name.count("."))
+    return [call.name for call in sorted(ends.values(), key=lambda call: call.output)]

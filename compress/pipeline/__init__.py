@@ -1,0 +1,1 @@
+"""The commands as library calls: each runs stages in order and writes their results."""

@@ -1,0 +1,38 @@
+"""`demo`: the whole pipeline on images and a teacher that ship in the package."""
+
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from compress import progress
+from compress.pipeline.folder import own
+from compress.pipeline.recipes import load_recipe
+from compress.pipeline.run import execute
+from compress.report.schema import Report
+
+SHIPPED = Path(str(resources.files("compress.models"))) / "fashion_mnist"
+
+
+def demo(out: str | Path = "demo", **options: Any) -> Report:
+    """Unpack the sample to `out`/data and compress its teacher into `out`."""
+    data = Path(out, "data")
+    given = {"teacher": str(SHIPPED), "data": data, "out": out, **options}
+    recipe = load_recipe(SHIPPED / "demo.yaml", given)
+    own(recipe.out, recipe.overwrite)
+    unpack_sample(recipe.data)
+    return execute(recipe)
+
+
+def unpack_sample(folder: Path) -> None:
+    """Write the sample as PNG files, in a folder for each split and class."""
+    with np.load(SHIPPED / "sample.npz") as sample:
+        images, folders = sample["images"], sample["folders"]
+    for name in np.unique(folders):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    for index in progress.track(range(len(images)), "Unpacking Fashion-MNIST"):
+        Image.fromarray(images[index]).save(
+            folder / folders[index] / f"{index}.png", compress_level=1
+        )

@@ -1,0 +1,68 @@
+"""The output folder: ours alone while we work, and never overwritten unasked."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from compress.errors import InputError
+from compress.recipe import Job
+
+MARKER = ".edge-compress"
+LOCK = ".edge-compress.lock"
+REPORT = "report.json"  # Written last, so it marks a finished result.
+RESULTS = ("model.onnx", "teacher.onnx", "report.html", "recipe.yaml")
+
+
+@contextmanager
+def claim(job: Job, *sources: str | Path | None) -> Iterator[Path]:
+    """Lock the job's folder. `sources` are the models and weights that the job reads."""
+    folder = job.out
+    for source in filter(None, sources):
+        if (
+            folder.resolve() in (path := Path(source).expanduser().resolve(), path.parent)
+            and path.exists()
+        ):
+            raise InputError(
+                f"{folder} holds {source}, which this command reads. Choose another --out."
+            )
+    if job.data.resolve() in (folder.resolve(), *folder.resolve().parents):
+        raise InputError(
+            f"{folder} would be read as a class of {job.data}. Choose an --out outside it."
+        )
+    own(folder, job.overwrite)
+    try:
+        lock = FileLock(folder / LOCK).acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another command is writing to {folder}. Choose another --out.") from None
+    with lock:
+        yield folder
+
+
+def own(folder: Path, overwrite: bool) -> None:
+    if (
+        folder.exists()
+        and not (folder / MARKER).exists()
+        and (folder.is_file() or any(folder.iterdir()))
+    ):
+        raise InputError(
+            f"{folder} holds files that edge-compress did not write. Choose another --out."
+        )
+    if (folder / REPORT).exists() and not overwrite:
+        raise InputError(
+            f"{folder} holds a finished result. Choose another --out, or pass --overwrite."
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MARKER).touch()
+
+
+def write_results(folder: Path, files: Mapping[str, bytes], report: str) -> None:
+    """Nothing of an earlier result goes until all of the new one is on disk."""
+    files = {**files, REPORT: report.encode()}
+    for name, content in files.items():
+        (folder / f".{name}.partial").write_bytes(content)
+    for name in (REPORT, *RESULTS):
+        (folder / name).unlink(missing_ok=True)
+    for name in files:
+        (folder / f".{name}.partial").replace(folder / name)

@@ -1,0 +1,70 @@
+"""`inspect`: where a network's time goes, and what of it can be pruned."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from compress import progress
+from compress.data.preprocess import Preprocess
+from compress.export.graph import export
+from compress.networks.load import load
+from compress.pipeline.recipes import validate
+from compress.recipe import ModelOptions
+from compress.shrink.depth import removable_blocks
+from compress.shrink.groups import find_groups
+from compress.targets.cpu import Conditions, Cpu
+from compress.targets.profile import operator_ms
+from compress.targets.timing import Latency
+
+
+class GroupSummary(BaseModel):
+    name: str
+    width: int
+    macs: int  # of the layers that write or read these channels
+    left_whole: str | None  # why, if it cannot be pruned
+
+
+class Inspection(BaseModel):
+    architecture: str
+    preprocess: Preprocess
+    outputs: int
+    parameters: int
+    macs: int
+    latency: Latency
+    conditions: Conditions
+    operator_ms: dict[str, float]
+    groups: list[GroupSummary]
+    blocks: dict[str, int]  # the MACs of each removable block
+    stages: list[str]
+
+
+def inspect(teacher: str, pretrained: bool = True, **options: Any) -> Inspection:
+    """`options` are those of `ModelOptions`, such as `weights` and `input_size`."""
+    network = load(teacher, validate(ModelOptions, options), pretrained)
+    structure, cpu = network.structure, Cpu()
+    with progress.task("Trying cuts"):
+        groups, blocks = find_groups(network), removable_blocks(network)
+    with progress.task("Exporting"):
+        model = export(network).SerializeToString()
+    macs = structure.by_layer("macs")
+    return Inspection(
+        architecture=network.architecture,
+        preprocess=network.preprocess,
+        outputs=network.outputs,
+        parameters=structure.parameters,
+        macs=structure.macs,
+        latency=cpu.measure([model])[0],
+        conditions=cpu.conditions(),
+        operator_ms=operator_ms(model, cpu),
+        groups=[
+            GroupSummary(
+                name=group.name,
+                width=group.width,
+                macs=sum(macs[name] for name in {*group.inputs, *group.outputs}),
+                left_whole=group.fixed,
+            )
+            for group in groups
+        ],
+        blocks={block: structure.macs_within(block) for block in blocks},
+        stages=structure.stages,
+    )

@@ -1,0 +1,61 @@
+"""Scoring and timing a run's files, for its report. This is the only reader of `test`."""
+
+from collections.abc import Mapping
+from statistics import median
+from time import perf_counter
+
+import numpy as np
+
+from compress.data.decode import decode
+from compress.data.splits import Split
+from compress.export.runtime import Classifier
+from compress.export.stage import Exported
+from compress.report.accuracy import balancing_weights, recalls
+from compress.report.schema import Stage
+from compress.targets.cpu import Cpu
+
+
+def measure_stages(
+    files: Mapping[str, Exported], test: Split, target: Cpu
+) -> tuple[list[Stage], list[np.ndarray]]:
+    """Each stage's figures, and on which images it was right."""
+    # A stage that changed nothing shares the figures of the one before.
+    distinct = list(dict.fromkeys(file.model for file in files.values()))
+    latencies = dict(zip(distinct, target.measure(distinct), strict=True))
+    answers: dict[bytes, np.ndarray] = {}
+    stages = []
+    for name, file in files.items():
+        classifier, network = Classifier(file.model), file.network
+        targets = test.targets(network.labels)
+        if file.model not in answers:
+            answers[file.model] = (
+                classifier.logits(test.files, f"Testing: {name}").argmax(1) == targets
+            )
+        right = answers[file.model]
+        stages.append(
+            Stage(
+                name=name,
+                precision=file.precision,
+                resolution=network.preprocess.size,
+                top1=100 * right.mean(),
+                balanced=100 * balancing_weights(targets) @ right,
+                recalls=recalls(right, test.names),
+                latency=latencies[file.model],
+                preprocess_ms=_preprocess_ms(classifier, test),
+                size_mb=len(file.model) / 1e6,
+                parameters=network.structure.parameters,
+                macs=network.structure.macs,
+                parity=file.parity,
+            )
+        )
+    return stages, [answers[file.model] for file in files.values()]
+
+
+def _preprocess_ms(classifier: Classifier, test: Split) -> float:
+    """From a decoded picture to the file's input."""
+    times = []
+    for image in map(decode, test.sample(15).files):
+        start = perf_counter()
+        classifier.feed(classifier.preprocess.pixels(image)[None])
+        times.append(perf_counter() - start)
+    return 1e3 * median(times)

@@ -1,0 +1,30 @@
+"""`predict`: an exported file's answers for some pictures."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from compress.data.folders import image_files
+from compress.errors import InputError
+from compress.export.runtime import Classifier, softmax
+
+
+class Prediction(BaseModel):
+    file: str
+    label: str
+    probabilities: dict[str, float]  # of the likeliest classes, in falling order
+
+
+def predict(model: str | Path, *images: str | Path, top: int = 3) -> list[Prediction]:
+    """`images` are files, or folders to search for them."""
+    classifier = Classifier(Path(model).expanduser())
+    paths = [Path(image).expanduser() for image in images]
+    files = [file for path in paths for file in (image_files(path) if path.is_dir() else [path])]
+    if not files:
+        raise InputError("Found no images. Name picture files, or a folder that holds some.")
+    predictions = []
+    for file, row in zip(files, softmax(classifier.logits(files)), strict=True):
+        likeliest = {classifier.labels[i]: float(row[i]) for i in (-row).argsort()[:top]}
+        label = classifier.labels[row.argmax()]
+        predictions.append(Prediction(file=str(file), label=label, probabilities=likeliest))
+    return predictions

@@ -1,0 +1,98 @@
+"""Reading and writing recipe files, and laying options over them."""
+
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from compress.errors import InputError, did_you_mean
+from compress.recipe import Options, Recipe
+
+Schema = TypeVar("Schema", bound=Options)
+NAMED = Path(str(resources.files("compress.pipelines")))
+DEFAULT = "prune"
+
+
+def load_recipe(source: str | Path | None, overrides: Mapping[str, Any]) -> Recipe:
+    """A named recipe or a YAML file, with `overrides` laid over it."""
+    named = {file.stem: file for file in sorted(NAMED.glob("*.yaml"))}
+    file = named.get(str(source or DEFAULT)) or Path(str(source)).expanduser()
+    if not file.is_file():
+        raise InputError(
+            f"{source} is neither a file nor one of the recipes {', '.join(named)}."
+            + did_you_mean(str(source), named)
+        )
+    values = parse_yaml(file.read_bytes(), str(file)) or {}
+    if not isinstance(values, dict):
+        raise InputError(
+            f"{file} must hold lines of `key: value`, such as `teacher: timm:resnet18`."
+        )
+    return validate(Recipe, merge(values, overrides))
+
+
+def replayable(recipe: Recipe) -> dict[str, Any]:
+    """The recipe's values with nothing that ties them to one moment or working folder."""
+    values = recipe.model_dump(mode="json", exclude_none=True, exclude={"out", "overwrite", "time"})
+    for key in {"data", "weights", "student_weights", "teacher", "student"} & values.keys():
+        path, colon, factory = values[key].partition(".py:")
+        if (local := Path(path + colon[:-1]).expanduser()).exists():
+            values[key] = f"{local.resolve()}{colon[-1:]}{factory}"
+    return {key: values[key] for key in ("format", "teacher")} | values
+
+
+class _Loader(yaml.SafeLoader):
+    """PyYAML lets a repeated key win silently, which would drop half of a section."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    None, None, f"{key.value} is given twice", key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def parse_yaml(text: str | bytes, origin: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{origin} is not valid YAML: {error}") from error
+
+
+def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in overrides.items():
+        if isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
+            value = merge(merged[key], value)
+        merged[key] = value
+    return merged
+
+
+def validate(schema: type[Schema], values: Mapping[str, Any]) -> Schema:
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        problems = [f"  {_explain(schema, problem)}" for problem in error.errors()]
+        raise InputError("\n".join(["These options need correcting:", *problems])) from None
+
+
+def _explain(schema: type[Options], problem: ErrorDetails) -> str:
+    path = [str(part) for part in problem["loc"]]
+    key = ".".join(path)
+    if problem["type"] == "missing":
+        return f"{key}: missing. Pass --{key}, or set it in the recipe."
+    if problem["type"] == "extra_forbidden":
+        for section in path[:-1]:
+            kind: Any = schema.model_fields[section].annotation
+            schema = (get_args(kind) or [kind])[0]
+        return f"{key}: no such option.{did_you_mean(path[-1], schema.model_fields)}"
+    reason = problem["msg"].removeprefix("Value error, ")
+    if isinstance(problem["input"], Mapping):
+        return f"{key}: {reason}." if key else f"{reason}."
+    return f"{key}: {reason} (got {problem['input']!r})."

@@ -1,0 +1,72 @@
+"""`teach`: train a teacher on labels alone, for users who have none."""
+
+from typing import Any, Literal
+
+import torch
+from pydantic import BaseModel
+
+from compress.clock import Clock
+from compress.data.folders import read_data
+from compress.data.views import Views
+from compress.distill.stage import distill
+from compress.export.runtime import Classifier
+from compress.networks.load import load
+from compress.networks.saved import network_files
+from compress.pipeline.allocator import keep_freed_memory
+from compress.pipeline.finishing import Finishing
+from compress.pipeline.folder import claim, write_results
+from compress.pipeline.prepare import with_labels
+from compress.pipeline.recipes import validate
+from compress.recipe import DEFAULT_SECONDS, Distill, Lesson
+
+# From scratch a network needs long strides; published weights would be ruined by them.
+SCRATCH_RATE, FINE_TUNING_RATE = 5e-3, 5e-4
+
+
+class Taught(BaseModel):
+    format: Literal[1] = 1
+    out: str
+    val_images: int
+    val_top1: float
+    steps: int
+    learning_rate: float
+    notes: list[str]
+    seconds: float
+
+
+def teach(**options: Any) -> Taught:
+    """Write a folder that `run` takes as its teacher. `options` are those of `Lesson`."""
+    lesson = validate(Lesson, options)
+    clock = Clock.for_command(lesson.time or DEFAULT_SECONDS)
+    with claim(lesson, lesson.model, lesson.weights):
+        keep_freed_memory()
+        torch.manual_seed(lesson.seed)
+        data = read_data(lesson.data)
+        network = load(lesson.model, lesson, lesson.pretrained)
+        views = Views(data.train, network.preprocess, lesson.train.augment, lesson.seed, lesson.out)
+        network = with_labels(network, data.classes, views)
+
+        # A network that cannot be exported is no use to `run`, so find that out first.
+        finishing = Finishing(data.val.files, "float")
+        finishing.export(network, "untrained")
+        budget = clock.part(reserve=finishing.seconds_to_score(len(data.val)))
+
+        rate = FINE_TUNING_RATE if network.trained else SCRATCH_RATE
+        stated = lesson.train.model_dump(exclude_unset=True)
+        training = Distill.model_validate({"learning_rate": rate, "loss": {"labels": 1}, **stated})
+        result, _ = distill(None, network, views, training, budget)
+
+        model = finishing.export(result.network, "teacher").model
+        guesses = Classifier(model).logits(data.val.files, "Scoring on val").argmax(1)
+        taught = Taught(
+            out=str(lesson.out),
+            val_images=len(data.val),
+            val_top1=100 * (guesses == data.val.targets(network.labels)).mean(),
+            steps=len(result.losses),
+            learning_rate=training.learning_rate,
+            notes=list(data.notes),
+            seconds=clock.elapsed,
+        )
+        files = {"model.onnx": model, **network_files(result.network)}
+        write_results(lesson.out, files, taught.model_dump_json(indent=2))
+        return taught

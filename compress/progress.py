@@ -1,0 +1,48 @@
+"""How stages tell of their progress without knowing who, if anyone, is watching."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Update = Callable[[float], None]
+
+
+class Watcher:
+    """Ignores everything; the terminal overrides it."""
+
+    def task(self, title: str) -> AbstractContextManager[Update]:
+        return nullcontext(lambda share: None)
+
+    def note(self, message: str) -> None:
+        pass
+
+
+_SILENT = Watcher()
+_watcher = ContextVar("watcher", default=_SILENT)
+
+
+@contextmanager
+def watched_by(watcher: Watcher) -> Iterator[None]:
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+def task(title: str) -> AbstractContextManager[Update]:
+    """A piece of work. Call what it yields with the share that is done."""
+    return _watcher.get().task(title)
+
+
+def track(items: Sequence[Item], title: str) -> Iterator[Item]:
+    with task(title) as update:
+        for done, item in enumerate(items, 1):
+            yield item
+            update(done / len(items))
+
+
+def note(message: str) -> None:
+    _watcher.get().note(message)

@@ -1,0 +1,205 @@
+"""The recipe: the one source of options, their defaults and their documentation."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+DEFAULT_SECONDS = 600.0
+
+
+def _quantity(example: str, **units: float) -> Callable[[Any], Any]:
+    """Reads text such as `example`. A bare number is in the unit whose factor is 1."""
+
+    def parse(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        match = re.fullmatch(r"\s*(\d*\.?\d+)\s*([a-z]*)\s*", value.lower())
+        if not match or match[2] not in ("", *units):
+            raise ValueError(f"write a number and one of {', '.join(units)}, such as {example}")
+        return float(match[1]) * units.get(match[2], 1)
+
+    return parse
+
+
+def _listed(value: Any) -> Any:
+    """A flag gives a list as text with commas, and a list of one may be written bare."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    return [value] if isinstance(value, int | float) else value
+
+
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(gt=0)]
+Location = Annotated[Path, AfterValidator(Path.expanduser)]
+Seconds = Annotated[Positive, BeforeValidator(_quantity("10m", s=1, m=60, min=60, h=3600))]
+Milliseconds = Annotated[Positive, BeforeValidator(_quantity("2ms", us=1e-3, ms=1, s=1e3))]
+Megabytes = Annotated[Positive, BeforeValidator(_quantity("1MB", kb=1e-3, mb=1, gb=1e3))]
+Listed = BeforeValidator(_listed)
+Precision = Literal["float32", "int8-weights", "int8"]
+InputForm = Literal["float", "uint8"]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+    )
+
+
+def option(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class Shrink(Options):
+    resolution: Positive = option(1, "Input size: pixels, or up to 1 a share of the present size.")
+    depth: Annotated[float, Field(ge=0, le=1)] = option(
+        1, "Share of the residual blocks to keep. Those that matter least go."
+    )
+    width: Share = option(1, "Share of the channels to keep, alike in every group.")
+    macs: Share = option(1, "Prune the least useful channels until this share of MACs is left.")
+    parameters: Share = option(1, "The same, for the share of parameters.")
+    drop: list[str] = option([], "Blocks to remove, by name, besides those that `depth` picks.")
+    widths: dict[str, Count] = option({}, "Exact widths, by group name as `inspect` lists them.")
+    align: Count = option(8, "Widths are multiples of this; odd widths save no time.")
+    refit: bool = option(True, "Refit each layer by least squares after the cut.")
+    images: int = option(384, "Training images used to rank channels and to refit.", ge=2)
+
+
+class Augment(Options):
+    flip: bool = option(True, "Mirror images. Turn it off where left and right differ in meaning.")
+    crop: Share = option(0.4, "The smallest share of the picture that a random crop shows.")
+
+
+class Training(Options):
+    steps: Count | None = option(None, "Optimiser steps. Default: as many as `time` allows.")
+    epochs: Positive | None = option(None, "Passes over the training images, in place of `steps`.")
+    batch: int = option(32, "Images a step.", ge=2)
+    learning_rate: Positive = option(1e-3, "AdamW's peak learning rate.")
+    weight_decay: Weight = option(0.05, "AdamW's weight decay.")
+    augment: Augment = option(Augment(), "How views of an image differ.")
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.steps and self.epochs:
+            raise ValueError("give steps or epochs, not both")
+        return self
+
+
+class Loss(Options):
+    labels: Weight = option(0, "Cross-entropy with the labels.")
+    kd: Weight = option(0, "T² KL(teacher ‖ student) on outputs softened by `temperature`.")
+    sp: Weight = option(0, "Difference of the batch's similarity matrices.")
+    feature_maps: Weight = option(0, "MSE on whole feature maps.")
+    pooled_features: Weight = option(0, "MSE on pooled features, over the teacher's variance.")
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if not any(self.model_dump().values()):
+            raise ValueError("give at least one term a weight above 0")
+        return self
+
+
+class Distill(Training):
+    loss: Loss = option(
+        Loss(labels=0.1, kd=0.9), "The weight of each term. Default: 0.1 labels and 0.9 kd."
+    )
+    temperature: Positive = option(4, "T of the `kd` term.")
+    stages: Count = option(1, "How many stages, from the last, the feature terms compare.")
+    layers: dict[str, str] = option({}, "Teacher layer: student layer, in place of `stages`.")
+    views: Weight | None = option(
+        None,
+        "Views an image whose teacher outputs are cached; 0 runs the teacher at every step. "
+        "Default: what a third of the time allows.",
+    )
+
+
+class ModelOptions(Options):
+    """What the user can say of a model, beyond its name."""
+
+    weights: Location | None = option(None, "The model's checkpoint: safetensors or a state dict.")
+    input_size: Count | None = option(None, "The size in pixels that the model takes.")
+    mean: Annotated[list[float], Listed] | None = option(
+        None, "The model's normalisation mean, one value a channel, for pixels in 0..1."
+    )
+    std: Annotated[list[Positive], Listed] | None = option(None, "Its standard deviation.")
+    classes: Annotated[list[str], Listed] | None = option(
+        None, "The model's class names in output order. Default: the data's, sorted."
+    )
+
+
+class Job(ModelOptions):
+    """What `run` and `teach` share."""
+
+    format: Literal[1] = option(1, "The version of this file format.")
+    data: Location = option(..., "A folder with train, val and test, each with a folder a class.")
+    out: Location = option(Path("run"), "The folder to write.")
+    overwrite: bool = option(False, "Replace a finished result in the output folder.")
+    pretrained: bool = option(True, "Start a timm or torchvision network from published weights.")
+    time: Seconds | None = option(None, "Time for the whole command, such as 90s. Default: 10m.")
+    seed: int = option(0, "Seeds initial weights, crops and the order of images.", ge=0, lt=2**32)
+
+    def _check_length(self, training: Training | None, key: str) -> None:
+        if self.time and training and (training.steps or training.epochs):
+            fixed = f"{key}.steps" if training.steps else f"{key}.epochs"
+            raise ValueError(
+                f"time and {fixed} both set the length of training: "
+                f"leave out time, or pass --set {fixed}=null"
+            )
+
+
+class Recipe(Job):
+    teacher: str = option(
+        ...,
+        "timm:NAME, torchvision:NAME, builtin:NAME, file.py:factory, package.module:factory, "
+        "or a folder that teach or run wrote.",
+    )
+    keep_classes: bool = option(False, "Keep the teacher's classes that the data lacks.")
+    student: str | None = option(None, "Another network to start from. Default: the teacher.")
+    student_weights: Location | None = option(None, "The student's checkpoint.")
+    shrink: Shrink | None = option(
+        None, "How to cut the student. Default: half width if it is the teacher and will train."
+    )
+    distill: Distill | None = option(None, "How to train the student. Default: no training.")
+    precision: Literal["auto", Precision] = option(
+        "auto", "float32, int8-weights, int8, or auto for the one that measures best."
+    )
+    calibration_images: Count = option(256, "Training images that set int8 activation ranges.")
+    input: InputForm = option("float", "The file's input: float (normalised NCHW) or uint8 (NHWC).")
+    threads: Count = option(1, "Threads at which latency is measured.")
+    batch: Count = option(1, "Batch size at which latency is measured.")
+    max_drop: Weight | None = option(None, "Budget: points of accuracy that may be lost.")
+    latency: Milliseconds | None = option(None, "Budget: median latency, such as 2ms.")
+    size: Megabytes | None = option(None, "Budget: file size, such as 1MB.")
+    metric: Literal["top1", "balanced"] = option(
+        "top1", "The accuracy that the budget counts: top1, or balanced for mean recall."
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self._check_length(self.distill, "distill")
+        if self.student_weights and not self.student:
+            raise ValueError("student_weights needs a student to load them into")
+        return self
+
+
+class Lesson(Job):
+    """The options of `teach`."""
+
+    model: str = option(..., "The network to train, named as a teacher is.")
+    out: Location = option(Path("teacher"), "The folder to write.")
+    train: Training = option(
+        Training(),
+        "How to train. Unless set, the rate is 0.005 from scratch and 0.0005 to fine-tune.",
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self._check_length(self.train, "train")
+        return self

@@ -1,0 +1,76 @@
+"""What `report.json` holds."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from compress.recipe import Precision
+from compress.report.accuracy import Drop
+from compress.targets.cpu import Conditions
+from compress.targets.timing import Latency
+
+
+class Stage(BaseModel):
+    """One exported file, scored on `test`."""
+
+    name: str
+    precision: Precision
+    resolution: tuple[int, int]
+    top1: float
+    balanced: float
+    recalls: dict[str, float]
+    latency: Latency
+    preprocess_ms: float
+    size_mb: float
+    parameters: int
+    macs: int
+    parity: float
+
+
+class Form(BaseModel):
+    """One precision of the student, scored on `val`."""
+
+    precision: Precision
+    val_top1: float
+    val_expected_top1: float  # the mean probability given to the true class, in percent
+    latency_ms: float
+    size_mb: float
+    accurate: bool
+
+
+class Check(BaseModel):
+    """One line of the budget."""
+
+    name: Literal["max_drop", "latency", "size"]
+    limit: float
+    measured: float
+    met: bool
+    remark: str = ""
+
+
+class Report(BaseModel):
+    format: Literal[1] = 1
+    out: str
+    speedup: float
+    smaller: float
+    drop: Drop
+    within_budget: bool
+    budget: list[Check]
+    stages: list[Stage]  # the teacher first, the file that ships last
+    forms: list[Form]
+    conditions: Conditions
+    images: dict[str, int]
+    losses: dict[str, list[float]]
+    notes: list[str]
+    recipe: dict[str, Any]
+    seconds: float
+
+    @property
+    def verdict(self) -> str:
+        drop = self.drop
+        metric = "mean recall" if self.recipe["metric"] == "balanced" else "top-1"
+        return (
+            f"{self.speedup:.1f}x the teacher's speed and {self.smaller:.1f}x smaller, "
+            f"for a drop of {drop.points:.1f} points of {metric} "
+            f"(95% interval {drop.low:.1f} to {drop.high:.1f}, on {drop.images:,} test images)."
+        )

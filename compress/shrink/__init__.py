@@ -1,0 +1,1 @@
+"""Making a network smaller in depth, width and resolution."""

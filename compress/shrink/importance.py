@@ -1,0 +1,58 @@
+"""How much each channel matters to the network's answers on the user's images."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from compress.networks.network import Network
+from compress.shrink.groups import Group
+
+# Softened, because a network is so sure of its training images that they give no gradient.
+TEMPERATURE = 4.0
+
+
+def channel_importance(
+    network: Network, groups: Sequence[Group], images: Tensor
+) -> dict[str, Tensor]:
+    """The Fisher information of a gate on each channel.
+
+    It estimates the divergence that replacing the channel by its mean would cause, and needs no
+    labels. The mean is spared because the refit restores it.
+    """
+    scores = {group.name: torch.zeros(group.width) for group in groups}
+    gates: dict[str, Tensor] = {}
+    random = torch.Generator().manual_seed(0)
+
+    def gate(name: str, layer: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        x = args[0]
+        axis = x.ndim - 1 if isinstance(layer, nn.Linear) else 1
+        shape = [size if dim in (0, axis) else 1 for dim, size in enumerate(x.shape)]
+        if name not in gates:
+            gates[name] = torch.zeros(len(x), x.shape[axis], requires_grad=True)
+        varying = x - x.mean([dim for dim in range(x.ndim) if dim != axis], keepdim=True)
+        return x + gates[name].view(shape) * varying.detach(), *args[1:]
+
+    with ExitStack() as hooks, torch.enable_grad():
+        for name in {name for group in groups for name in group.inputs}:
+            layer = network.module.get_submodule(name)
+            hooks.enter_context(layer.register_forward_pre_hook(partial(gate, name)))
+        for batch in images.split(16) if groups else ():
+            gates.clear()
+            log_p = (network.module(batch) / TEMPERATURE).log_softmax(1)
+            # The square of this direction's gradient is, on average, the Fisher information.
+            direction = (
+                log_p.detach().exp().sqrt() * torch.randn(log_p.shape, generator=random).sign()
+            )
+            gradients = torch.autograd.grad(
+                log_p, list(gates.values()), direction, materialize_grads=True
+            )
+            slopes = dict(zip(gates, gradients, strict=True))
+            for group in groups:
+                slope = torch.zeros(len(batch), group.width)
+                for name, axis in group.inputs.items():
+                    slope.index_add_(1, axis.channels, slopes[name][:, axis.positions])
+                scores[group.name] += slope.square().sum(0) / len(images)
+    return scores

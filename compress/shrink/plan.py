@@ -1,0 +1,64 @@
+"""A cut as data: which blocks go and which channels stay."""
+
+from copy import deepcopy
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from compress.networks.structure import Conv, Weighted
+
+Channelwise = _BatchNorm | nn.PReLU
+
+
+class Plan(BaseModel, frozen=True):
+    """Channels are listed by module name, as rising positions in the uncut module."""
+
+    drop: list[str] = []
+    inputs: dict[str, list[int]] = {}
+    outputs: dict[str, list[int]] = {}
+
+    @torch.no_grad()
+    def applied_to(self, module: nn.Module) -> nn.Module:
+        module = sharing_tensors(module)
+        for block in sorted(self.drop, reverse=True):  # inner before outer
+            module.set_submodule(block, nn.Identity())
+        for name, kept in self.inputs.items():
+            _keep_inputs(module.get_submodule(name), torch.tensor(kept))
+        for name, kept in self.outputs.items():
+            _keep_outputs(module.get_submodule(name), torch.tensor(kept))
+        return module
+
+
+def sharing_tensors(module: nn.Module) -> nn.Module:
+    """A cheap copy whose tensors may be replaced, but not written to."""
+    return deepcopy(module, {id(t): t for t in (*module.parameters(), *module.buffers())})
+
+
+def is_depthwise(layer: nn.Module) -> bool:
+    return isinstance(layer, Conv) and layer.groups == layer.in_channels == layer.out_channels > 1
+
+
+def _keep_inputs(layer: nn.Module, kept: Tensor) -> None:
+    assert isinstance(layer, Weighted)
+    # Each group of filters sees its own share of the inputs.
+    groups = getattr(layer, "groups", 1)
+    columns = kept.view(groups, -1) % layer.weight.shape[1]
+    parts = zip(layer.weight.chunk(groups), columns, strict=True)
+    layer.weight = nn.Parameter(torch.cat([filters[:, own] for filters, own in parts]))
+    setattr(layer, "in_features" if isinstance(layer, nn.Linear) else "in_channels", len(kept))
+
+
+def _keep_outputs(layer: nn.Module, kept: Tensor) -> None:
+    sizes = ["out_features", "out_channels", "num_features", "num_parameters"]
+    if is_depthwise(layer):
+        sizes += ["in_channels", "groups"]
+    for name, parameter in list(layer.named_parameters(recurse=False)):
+        setattr(layer, name, nn.Parameter(parameter[kept]))
+    for name, buffer in list(layer.named_buffers(recurse=False)):
+        if buffer.ndim:
+            setattr(layer, name, buffer[kept])
+    for size in sizes:
+        if hasattr(layer, size):
+            setattr(layer, size, len(kept))

@@ -1,0 +1,128 @@
+"""The shrink stage: lower the resolution, remove blocks, remove channels, refit."""
+
+from torch import Tensor
+
+from compress import progress
+from compress.data.views import Views
+from compress.errors import InputError, did_you_mean
+from compress.networks.load import require_runs
+from compress.networks.network import Network
+from compress.recipe import Shrink
+from compress.shrink.depth import rank_blocks, removable_blocks
+from compress.shrink.groups import find_groups, plan_for
+from compress.shrink.importance import channel_importance
+from compress.shrink.plan import Plan
+from compress.shrink.refit import record_targets, refit
+from compress.shrink.width import Limit, aligned, best_channels, layerwise_cost, narrow
+
+SMALLEST_SIDE = 32
+ACTIVATION_LIMIT = 2**26  # floats in one activation of the refit's single batch
+BLOCK_IMAGES = 64
+
+
+def shrink(network: Network, views: Views, options: Shrink) -> tuple[Network, Shrink]:
+    """The smaller network, and explicit options that make the same cut again."""
+    with progress.task("Pruning") as update:
+        original = _lower_resolution(network, options.resolution)
+        count = min(
+            options.images, max(16, ACTIVATION_LIMIT // original.structure.largest_activation)
+        )
+        images = views.render(range(count), original.preprocess)
+
+        drop = _choose_blocks(original, options, images[:BLOCK_IMAGES])
+        update(0.2)
+        plan, widths = _choose_channels(original.cut(Plan(drop=drop)), network, options, images)
+        student = original.cut(plan.model_copy(update={"drop": drop}))
+        update(0.6)
+        if options.refit and (drop or widths):
+            student = refit(student, record_targets(original, images), images)
+    explicit = Shrink(
+        resolution=min(student.preprocess.size),
+        drop=drop,
+        widths=widths,
+        **options.model_dump(include={"align", "refit", "images"}),
+    )
+    return student, explicit
+
+
+def _lower_resolution(network: Network, resolution: float) -> Network:
+    side = min(network.preprocess.size)
+    if resolution > 1:
+        if resolution > side:
+            raise InputError(
+                f"shrink.resolution is above the network's own {side} pixels. Lower it."
+            )
+        wanted = round(resolution)
+    else:
+        wanted = side if resolution == 1 else round(side * resolution / 16) * 16
+        wanted = min(side, max(wanted, SMALLEST_SIDE))
+    lowered = network.at(wanted)
+    try:
+        require_runs(lowered)
+    except InputError:
+        if resolution > 1:
+            raise InputError(
+                f"{network.architecture} does not run at {wanted} pixels. "
+                "Set shrink.resolution to 1."
+            ) from None
+        progress.note(
+            f"{network.architecture} does not run at {wanted} pixels; it stays at {side}."
+        )
+        return network
+    return lowered
+
+
+def _choose_blocks(network: Network, options: Shrink, images: Tensor) -> list[str]:
+    if options.depth == 1 and not options.drop:
+        return []
+    blocks = removable_blocks(network)
+    for name in options.drop:
+        if name not in blocks:
+            raise InputError(
+                f"shrink.drop: {name!r} is not a removable block; `edge-compress inspect` lists "
+                f"them.{did_you_mean(name, blocks)}"
+            )
+    others = [block for block in blocks if block not in options.drop]
+    count = round(len(blocks) * (1 - options.depth))
+    chosen = options.drop + (rank_blocks(network, others, images)[:count] if count else [])
+    return [block for block in blocks if block in chosen]
+
+
+def _choose_channels(
+    network: Network, whole: Network, options: Shrink, images: Tensor
+) -> tuple[Plan, dict[str, int]]:
+    """Shares of MACs and parameters are of `whole`, the network before any cut."""
+    if options.width == options.macs == options.parameters == 1 and not options.widths:
+        return Plan(), {}
+    groups = [group for group in find_groups(network) if not group.fixed]
+    by_name = {group.name: group for group in groups}
+    for name, width in options.widths.items():
+        if name not in by_name:
+            raise InputError(
+                f"shrink.widths: {name!r} is not a prunable group; `edge-compress inspect` lists "
+                f"them.{did_you_mean(name, by_name)}"
+            )
+        if width > (group := by_name[name]).width or width % group.parts:
+            raise InputError(
+                f"shrink.widths: {name} takes a multiple of {group.parts}, up to {group.width}."
+            )
+
+    limits = {}
+    for key in ("macs", "parameters"):
+        if (share := getattr(options, key)) < 1:
+            limits[key] = Limit(
+                layerwise_cost(groups, network.structure.by_layer(key)),
+                share * getattr(whole.structure, key),
+            )
+
+    scores = channel_importance(network, groups, images)
+    widths = {g.name: aligned(g, options.width, options.align) for g in groups} | options.widths
+    free = [group for group in groups if group.name not in options.widths]
+    widths = narrow(free, scores, widths, list(limits.values()), options.align)
+    for key, limit in limits.items():
+        if limit.cost(widths) > limit.most:
+            progress.note(f"shrink.{key} is out of reach: every group is as narrow as it can be.")
+    kept = {g.name: best_channels(g, scores[g.name], widths[g.name]) for g in groups}
+    return plan_for(groups, kept), {
+        g.name: widths[g.name] for g in groups if widths[g.name] < g.width
+    }

@@ -1,0 +1,58 @@
+"""Timing models in turns, so that a drift in the machine's speed falls on all alike."""
+
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from compress import progress
+
+WARM_UP = 3
+BURST = 5
+SAMPLES = 100  # enough for a 99th percentile
+FEWEST_SAMPLES = 25
+SHORTEST, LONGEST = 1.5, 8.0  # seconds
+
+
+class Latency(BaseModel):
+    """Milliseconds a call."""
+
+    p50: float
+    p90: float
+    p99: float
+    samples: int
+
+    @classmethod
+    def of(cls, seconds: Sequence[float]) -> Self:
+        p50, p90, p99 = np.percentile(seconds, [50, 90, 99]) * 1e3
+        return cls(p50=p50, p90=p90, p99=p99, samples=len(seconds))
+
+
+def time_in_turns(calls: Sequence[Callable[[], object]]) -> list[Latency]:
+    times: list[list[float]] = [[] for _ in calls]
+    for call in calls:
+        for _ in range(WARM_UP):
+            call()
+    begun, done = perf_counter(), 0.0
+    with progress.task("Timing") as update:
+        while done < 1:
+            for call, samples in zip(calls, times, strict=True):
+                call()  # The last model has just emptied the caches.
+                for _ in range(BURST):
+                    start = perf_counter()
+                    call()
+                    samples.append(perf_counter() - start)
+            taken, elapsed = len(times[0]), perf_counter() - begun
+            enough = min(taken / SAMPLES, elapsed / SHORTEST)
+            done = max(enough, min(taken / FEWEST_SAMPLES, elapsed / LONGEST))
+            update(min(1, done))
+    return [Latency.of(samples) for samples in times]
+
+
+def timing_seconds(one_call_each: float) -> float:
+    """How long `time_in_turns` takes, from the seconds that one call of every model takes."""
+    sample = one_call_each * (BURST + 1) / BURST
+    wanted = min(max(SAMPLES * sample, SHORTEST), max(FEWEST_SAMPLES * sample, LONGEST))
+    return WARM_UP * one_call_each + wanted

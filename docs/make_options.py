@@ -1,0 +1,50 @@
+"""Write options.md from the recipe's schema: python docs/make_options.py"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic_core import to_jsonable_python
+
+from compress.recipe import Lesson, Options, Recipe
+
+PAGE = Path(__file__).with_name("options.md")
+HEADER = "| Key | Default | Meaning |\n|---|---|---|"
+
+
+def rows(schema: type[Options], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, field in schema.model_fields.items():
+        kind: Any = (get_args(field.annotation) or [field.annotation])[0]
+        is_section = isinstance(kind, type) and issubclass(kind, Options)
+        if field.is_required():
+            default = "required"
+        elif field.default is None or is_section:
+            default = ""
+        else:
+            default = f"`{json.dumps(to_jsonable_python(field.default)).strip(chr(34))}`"
+        yield prefix + name, f"| `{prefix}{name}` | {default} | {field.description} |"
+        if is_section:
+            yield from rows(kind, f"{prefix}{name}.")
+
+
+def page() -> str:
+    run = dict(rows(Recipe))
+    teach = [row for key, row in rows(Lesson) if row != run.get(key)]
+    return "\n".join(
+        [
+            "# Options\n\n<!-- Written by make_options.py. -->\n",
+            "A key with no dot is also a flag (`max_drop` is `--max-drop`). Set the others in a",
+            "[recipe](recipes.md) or with `--set KEY=VALUE`.",
+            f"\n## run\n\n{HEADER}",
+            *run.values(),
+            "\n## teach\n\nIt takes the keys above from `weights` to `seed`, and these.\n",
+            HEADER,
+            *teach,
+            "",
+        ]
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

@@ -1,0 +1,12 @@
+# What `edge-compress demo` runs.
+time: 170s
+max_drop: 1.5
+shrink:
+  macs: 0.18
+distill:
+  batch: 64
+  learning_rate: 0.004
+  views: 2   # each image and its mirror
+  loss:
+    labels: 0.1
+    kd: 0.9

@@ -1,0 +1,1 @@
+"""The named recipes. Installs as `compress.pipelines`."""

@@ -1,0 +1,7 @@
+# Similarity-preserving distillation (Tung and Mori, 2019): CE + γ ‖G_teacher − G_student‖² / b².
+# Name a --student, or the teacher at half width is used.
+distill:
+  stages: 1   # the last convolutional stage
+  loss:
+    labels: 1
+    sp: 3000   # γ

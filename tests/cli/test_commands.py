@@ -1,0 +1,94 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from compress.cli import main
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def call(*words):
+        monkeypatch.setattr(sys, "argv", ["edge-compress", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+def test_a_missed_budget_exits_3_and_still_writes_the_model(
+    command, teacher_folder, photos, tmp_path
+):
+    given = "--teacher", teacher_folder, "--data", photos, "--out", tmp_path
+    settings = "--set", "distill.steps=2", "--set", "shrink.widths.1.conv1=8"
+    status, out, _ = command("run", "kd", *given, *settings, "--size", "1KB", "--json")
+    report = json.loads(out)
+    assert (status, report["within_budget"]) == (3, False)
+    assert report["recipe"]["shrink"]["widths"] == {"1.conv1": 8}
+    assert (tmp_path / "model.onnx").exists()
+
+
+def test_the_demo_runs_from_what_ships(command, tmp_path):
+    settings = "--set", "distill.steps=20", "--set", "distill.views=0.05"
+    status, out, _ = command("demo", "--out", tmp_path, *settings)
+    rows = {line.split()[0]: line.split() for line in out.splitlines() if line.strip()}
+    assert status in (0, 3)
+    assert float(rows["teacher"][2]) > 89 and float(rows["quantized"][2]) > 70
+
+
+def test_eval_and_predict(command, teacher_folder, photos):
+    model = teacher_folder / "model.onnx"
+    result = json.loads(command("eval", model, "--data", photos, "--json")[1])
+    assert result["images"] == 60 and result["top1"] > 90
+    assert "on 42 images" in command("eval", model, "--data", photos, "--split", "val")[1]
+    assert command("predict", model, file := photos / "test/rows/0.png")[1].startswith(
+        f"{file}: rows "
+    )
+    assert len(json.loads(command("predict", model, photos / "val", "--json")[1])) == 42
+
+
+def test_inspect_says_what_can_be_cut_and_why_not(command):
+    status, out, _ = command("inspect", "--teacher", "builtin:resnet20", "--json")
+    found = json.loads(out)
+    reasons = {group["name"]: group["left_whole"] for group in found["groups"]}
+    assert (status, len(found["blocks"]), next(iter(found["operator_ms"]))) == (0, 7, "Conv")
+    assert reasons["layer1.0.conv1"] is None and reasons["conv1"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["run", "prun"], "Did you mean 'prune'"),
+        (["run", "--seed", "x", "--set", "shrink.widht=1"], "Did you mean 'width'"),
+        (["run", "--set", "epochs"], "KEY=VALUE"),
+        (["run", "--teacher", "builtin:resnet20", "--data", "absent"], "no folder absent"),
+        (["teach", "--data", "absent"], "--model"),
+        (["predict", "absent.onnx", "cat.jpg"], "no file absent.onnx"),
+        (["bench", __file__], "cannot load"),
+        (["bench", "a.onnx", "--target", "gpu"], "only target"),
+    ],
+)
+def test_bad_input_exits_2_with_a_message(command, words, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status, out, err = command(*words)
+    assert (status, out) == (2, "")
+    assert message in err
+
+
+@pytest.mark.parametrize("verb", ["predict", "bench"])
+def test_using_a_model_does_not_import_torch(teacher_folder, photos, verb):
+    extra = [photos / "val"] if verb == "predict" else []
+    words = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-m",
+        "compress",
+        verb,
+        teacher_folder / "model.onnx",
+    ]
+    done = subprocess.run([*words, *extra], capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "onnxruntime" in imported and "torch" not in imported

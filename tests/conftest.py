@@ -1,0 +1,53 @@
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import pytest
+import torch
+from hypothesis import settings
+from support import TINY, write_images
+
+import compress
+from compress.data.folders import read_data
+from compress.data.preprocess import Preprocess
+from compress.data.views import Views
+from compress.networks.load import load
+from compress.recipe import Augment, ModelOptions
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    root = tmp_path_factory.mktemp("photos")
+    for seed, (split, count) in enumerate({"train": 40, "val": 14, "test": 20}.items()):
+        write_images(root / split, count, seed=seed)
+    return root
+
+
+@pytest.fixture(scope="session")
+def teacher_folder(photos, tmp_path_factory):
+    out = tmp_path_factory.mktemp("teacher")
+    compress.teach(model=TINY, data=photos, out=out, input_size=32, train={"steps": 80})
+    return out
+
+
+@pytest.fixture
+def teacher(teacher_folder):
+    return load(str(teacher_folder), ModelOptions())
+
+
+@pytest.fixture(scope="session")
+def data(photos):
+    return read_data(photos)
+
+
+@pytest.fixture(scope="session")
+def views(data):
+    return Views(data.train, Preprocess(resize=36, size=(32, 32)), Augment(), seed=0)

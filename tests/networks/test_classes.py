@@ -1,0 +1,65 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import head, network_of, unit
+from torch import nn
+
+from compress import InputError
+from compress.networks.classes import check_answers, require_classes
+from compress.networks.load import load
+from compress.recipe import ModelOptions
+
+
+@pytest.fixture
+def imagenet():
+    return replace(network_of(nn.Sequential(unit(3, 8), head(8, 1000))), labels=())
+
+
+def test_imagenet_outputs_are_cut_to_the_named_classes(imagenet):
+    cut = require_classes(imagenet, ["Golf_Ball", "n01440764", "parachute"], keep_all=False)
+    images = imagenet.example()
+    assert cut.labels == ("Golf_Ball", "n01440764", "parachute")
+    assert torch.allclose(cut.logits(images), imagenet.logits(images)[:, [574, 0, 701]], atol=1e-6)
+
+
+def test_all_outputs_can_be_kept(imagenet):
+    kept = require_classes(imagenet, ["golf ball", "tench"], keep_all=True)
+    assert kept.outputs == 1000
+    assert (kept.labels[574], *kept.labels[:2]) == ("golf ball", "tench", "n01443537")
+
+
+@pytest.mark.parametrize("name", ["tulips", "crane"])  # ImageNet has a bird and a machine.
+def test_an_unknown_or_ambiguous_name_is_not_guessed(imagenet, name):
+    with pytest.raises(InputError, match=f"named {name}.*teach"):
+        require_classes(imagenet, ["daisy", name], keep_all=False)
+
+
+def test_another_class_order_is_found_and_its_cure_given():
+    targets = np.arange(90) % 3
+    with pytest.raises(InputError, match="--classes '1,2,10'"):
+        check_answers(["1", "10", "2"], targets, np.array([0, 2, 1])[targets])
+
+
+def test_a_teacher_near_chance_stops_the_run():
+    with pytest.raises(InputError, match="near chance"):
+        check_answers("abc", np.arange(90) % 3, np.zeros(90, int))
+
+
+@given(st.integers(2, 100), st.floats(0.6, 1), st.integers(0, 1000))
+def test_a_merely_mediocre_teacher_passes(classes, skill, seed):
+    random = np.random.default_rng(seed)
+    targets, noise = random.integers(classes, size=(2, 96))
+    guesses = np.where(random.random(96) < skill, targets, noise)
+    assert check_answers([str(i) for i in range(classes)], targets, guesses) is None
+
+
+@pytest.mark.download
+def test_published_weights_are_cut_and_credited():
+    whole = load("timm:resnet18.a1_in1k", ModelOptions())
+    cut = require_classes(whole, ["n01440764", "n03888257"], keep_all=False)
+    assert torch.equal(cut.module.fc.weight, whole.module.fc.weight[[0, 701]])
+    assert cut.credit == "timm/resnet18.a1_in1k (licence: apache-2.0)"

@@ -1,0 +1,94 @@
+from argparse import Namespace
+
+import pytest
+import torch
+import torchvision
+from safetensors.torch import save_file
+from support import TINY, network_of, tiny
+
+from compress import InputError
+from compress.networks.load import load
+from compress.recipe import ModelOptions
+
+
+def loaded(name, file, **options):
+    return load(name, ModelOptions(weights=file, input_size=32, **options))
+
+
+@pytest.mark.parametrize("prefix", ["", "module.", "model._orig_mod.", "module.model.module."])
+def test_wrapped_checkpoints_load_whole(tmp_path, prefix):
+    saved = network_of(tiny(), 32)
+    state = {prefix + key: value for key, value in saved.module.state_dict().items()}
+    torch.save({"state_dict": state, "args": Namespace(lr=1), "epoch": 3}, tmp_path / "w.pt")
+    images = saved.example()
+    assert torch.equal(loaded(TINY, tmp_path / "w.pt").logits(images), saved.logits(images))
+
+
+def test_a_checkpoint_from_a_gpu_loads_on_a_cpu(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:0")
+    torch.save(tiny().state_dict(), tmp_path / "w.pt")
+    assert b"cuda:0" in (tmp_path / "w.pt").read_bytes()
+    assert loaded(TINY, tmp_path / "w.pt").outputs == 3
+
+
+@pytest.mark.parametrize("library", ["timm", "torchvision"])
+def test_the_class_count_comes_from_half_precision_weights(tmp_path, library):
+    saved = torchvision.models.resnet18(num_classes=7).half()
+    save_file(saved.state_dict(), tmp_path / "w.safetensors")
+    network = loaded(f"{library}:resnet18", tmp_path / "w.safetensors")
+    assert network.outputs == 7
+    assert torch.equal(network.module.fc.weight, saved.fc.weight.float())
+
+
+def test_keys_that_do_not_fit_are_named(tmp_path):
+    torch.save({f"backbone.{k}": v for k, v in tiny().state_dict().items()}, tmp_path / "w.pt")
+    with pytest.raises(InputError, match=r"(?s)missing: 0\.0\.weight.*unexpected: backbone\.0"):
+        loaded(TINY, tmp_path / "w.pt")
+
+
+def test_a_pickled_model_is_refused_with_the_cure(tmp_path):
+    torch.save(tiny(), tmp_path / "w.pt")
+    with pytest.raises(InputError, match=r"model\.state_dict\(\)"):
+        loaded(TINY, tmp_path / "w.pt")
+
+
+def test_a_users_file_imports_what_lies_beside_it(tmp_path):
+    (tmp_path / "my_layers.py").write_text("from support import tiny")
+    (tmp_path / "net.py").write_text("from my_layers import tiny\ndef make(): return tiny()")
+    assert loaded(f"{tmp_path}/net.py:make", None).outputs == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("resnet18", "timm:NAME"),
+        ("timm:resnet81", "Did you mean 'resnet"),
+        ("timm:resnet18.nonsense", "nonsense"),
+        ("torchvision:resnet_18", "Did you mean 'resnet18'"),
+        ("builtin:resnet21", "resnet20"),
+        ("absent.py:make", "absent.py"),
+        ("support:absent", "absent"),
+        ("builtins:dict", "not an nn.Module"),
+    ],
+)
+def test_a_wrong_name_is_explained(name, message):
+    with pytest.raises(InputError, match=message):
+        load(name, ModelOptions())
+
+
+def test_preprocessing_comes_with_the_architecture():
+    preprocess = load("timm:resnet18", ModelOptions(), pretrained=False).preprocess
+    assert (preprocess.resize, preprocess.size) == (235, (224, 224))
+
+
+def test_a_factory_counts_as_trained_only_if_it_loads_weights(tmp_path):
+    torch.save(tiny().state_dict(), tmp_path / "w.pt")
+    (tmp_path / "net.py").write_text(
+        "import torch, support\n"
+        "def make():\n"
+        "    net = support.tiny()\n"
+        f"    net.load_state_dict(torch.load({str(tmp_path / 'w.pt')!r}))\n"
+        "    return net"
+    )
+    assert loaded(f"{tmp_path}/net.py:make", None).trained
+    assert not loaded(TINY, None).trained

@@ -1,0 +1,68 @@
+import pytest
+
+from compress import InputError
+from compress.pipeline.recipes import NAMED, load_recipe
+
+NEEDED = {"teacher": "timm:resnet18", "data": "photos"}
+
+
+def test_the_named_recipes_are_valid():
+    names = sorted(file.stem for file in NAMED.glob("*.yaml"))
+    assert names == ["bckd", "kd", "prune", "quantize", "sp"]
+    assert [bool(load_recipe(name, NEEDED).distill) for name in names].count(False) == 1
+
+
+def test_every_error_is_listed_at_once(tmp_path):
+    (file := tmp_path / "r.yaml").write_text(
+        "techer: x\ntime: 3 weeks\nshrink: {width: 2}\ndistill: {loss: {kdd: 1}, batch: 1}"
+    )
+    with pytest.raises(InputError) as caught:
+        load_recipe(file, {"precision": "int4"})
+    for expected in (
+        "techer: no such option. Did you mean 'teacher'?",
+        "distill.loss.kdd: no such option. Did you mean 'kd'?",
+        "teacher: missing",
+        "data: missing",
+        "time: write a number",
+        "shrink.width: Input should be less than or equal to 1 (got 2)",
+        "distill.batch:",
+        "'int4'",
+    ):
+        assert expected in str(caught.value)
+
+
+def test_options_override_the_file_key_by_key():
+    distill = load_recipe("bckd", NEEDED | {"distill": {"loss": {"kd": 2}}}).distill
+    assert (distill.loss.kd, distill.loss.feature_maps, distill.temperature) == (2, 1, 4)
+
+
+def test_units_and_lists_are_read_as_people_type_them():
+    given = {"time": "1.5 M", "latency": "500us", "size": "800KB", "mean": "0.5, 0.4,0.3", "std": 2}
+    recipe = load_recipe("kd", NEEDED | given | {"classes": [1, 2, 10]})
+    assert (recipe.time, recipe.latency, recipe.size) == (90, 0.5, 0.8)
+    assert (recipe.mean, recipe.std, recipe.classes) == ([0.5, 0.4, 0.3], [2], ["1", "2", "10"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_from_windows_reads_the_same(tmp_path, encoding):
+    text = "teacher: x\r\ndata: blüten\r\ndistill:\r\n  learning_rate: 1e-4\r\n"
+    (file := tmp_path / "r.yaml").write_bytes(text.encode(encoding))
+    recipe = load_recipe(file, {})
+    assert (recipe.data.name, recipe.distill.learning_rate) == ("blüten", 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed: 1\nseed: 2", "seed is given twice"),
+        ("- seed", "key: value"),
+        ("seed: [", "not valid YAML"),
+        ("format: 2", "format"),
+        ("time: 1m\ndistill: {steps: 5}", "distill.steps=null"),
+        ("distill: {loss: {kd: 0}}", "at least one term"),
+    ],
+)
+def test_unclear_files_are_refused(tmp_path, text, message):
+    (file := tmp_path / "r.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_recipe(file, NEEDED)

@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import numpy as np
+from pytest import approx
+
+from compress.data.splits import Split
+from compress.report.accuracy import Drop, balancing_weights, compare
+from compress.report.judge import collapsed_classes
+
+
+def test_the_interval_is_paired():
+    before, after = np.ones((2, 1000), bool)
+    after[:30], before[30:40] = False, False
+    drop = compare(before, after)
+    # 40 disagreements, a net 20: the variance of the count is 40 − 20²/1000, and one is added.
+    assert (drop.points, drop.high - drop.points) == approx((2, 1.96 * 40.6**0.5 / 10), abs=1e-5)
+
+
+def test_the_interval_covers_the_truth():
+    random = np.random.default_rng(0)
+    outcomes = random.choice(3, (1000, 300), p=[0.04, 0.02, 0.94])
+    drops = [compare(row != 1, row != 0) for row in outcomes]
+    assert 0.93 < np.mean([drop.low <= 2 <= drop.high for drop in drops]) < 0.98
+
+
+def test_balanced_accuracy_is_mean_recall():
+    targets, right = np.array([0, 0, 0, 0, 5]), np.array([1, 1, 1, 0, 0], bool)
+    assert balancing_weights(targets) @ right == approx((3 / 4 + 0) / 2)
+
+
+def test_halving_the_interval_takes_four_times_the_images():
+    assert Drop(points=0.5, low=-0.5, high=1.5, images=500).images_to_settle(1) == 2000
+
+
+def test_a_collapsed_class_is_named_but_one_lost_image_is_not():
+    test = Split([Path()] * 42, ["big"] * 40 + ["small"] * 2)
+    student = np.arange(42) % 2 == 0
+    assert collapsed_classes(test, np.ones(42, bool), student) == [
+        "Recall of big collapsed from 100% to 50%."
+    ]

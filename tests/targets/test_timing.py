@@ -1,0 +1,53 @@
+from itertools import groupby
+
+import pytest
+from onnx import parser, save
+
+import compress
+from compress import InputError
+from compress.targets import timing
+from compress.targets.timing import Latency, time_in_turns
+
+
+def test_percentiles():
+    latency = Latency.of([ms / 1000 for ms in range(101)])
+    assert (latency.p50, latency.p90, latency.p99) == pytest.approx((50, 90, 99))
+
+
+def test_turns_cancel_a_drift_and_warm_up_is_not_counted(monkeypatch):
+    now, order = [0.0], []
+    monkeypatch.setattr(timing, "perf_counter", lambda: now[0])
+
+    def model(name, seconds):
+        def call():
+            cold = name not in order[-1:]
+            order.append(name)
+            now[0] += seconds * (1 + len(order) / 300) * (10 if cold else 1)
+
+        return call
+
+    slow, fast = time_in_turns([model("slow", 0.004), model("fast", 0.001)])
+    assert slow.p50 / fast.p50 == pytest.approx(4, rel=0.03)
+    assert slow.p99 < 2 * slow.p50
+    assert len(list(groupby(order))) > 20
+
+
+def foreign(folder, shape):
+    text = f'<ir_version: 8, opset_import: ["" : 18]> g (float[{shape}] x) => (y) {{ y = Relu(x) }}'
+    save(parser.parse_model(text), folder / "foreign.onnx")
+    return folder / "foreign.onnx"
+
+
+def test_bench_times_any_file_and_names_the_conditions(tmp_path, teacher_folder):
+    result = compress.bench(
+        teacher_folder / "model.onnx", foreign(tmp_path, "n, 4"), threads=2, batch=3
+    )
+    assert result.models[1].speedup == result.models[0].latency.p50 / result.models[1].latency.p50
+    assert "batch 3, 2 threads" in str(result.conditions)
+    assert not result.conditions.hardware.startswith("unnamed")
+
+
+@pytest.mark.parametrize(("shape", "message"), [("4, 3", "--batch 4"), ("n, h", "fixed sizes")])
+def test_a_shape_that_cannot_be_timed_is_explained(tmp_path, shape, message):
+    with pytest.raises(InputError, match=message):
+        compress.bench(foreign(tmp_path, shape))
