@@ -4,6 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from compress import progress
 from compress.errors import InputError
 
 # ONNX Runtime reads this once, as it is imported.
@@ -18,7 +19,17 @@ if TYPE_CHECKING:
     from compress.pipeline.run import run
     from compress.pipeline.teach import teach
 
-__all__ = ["InputError", "bench", "demo", "evaluate", "inspect", "predict", "run", "teach"]
+__all__ = [
+    "InputError",
+    "bench",
+    "demo",
+    "evaluate",
+    "inspect",
+    "predict",
+    "progress",
+    "run",
+    "teach",
+]
 
 
 def __getattr__(verb: str) -> Any:

@@ -15,12 +15,13 @@ class Watcher:
     def task(self, title: str) -> AbstractContextManager[Update]:
         return nullcontext(lambda share: None)
 
-    def note(self, message: str) -> None:
+    def say(self, message: str) -> None:
         pass
 
 
 _SILENT = Watcher()
 _watcher = ContextVar("watcher", default=_SILENT)
+_notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 
 
 @contextmanager
@@ -30,6 +31,13 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
         yield
     finally:
         _watcher.reset(token)
+
+
+def shown() -> AbstractContextManager[None]:
+    """Draw progress on stderr while inside."""
+    from compress.report.terminal import Bars
+
+    return watched_by(Bars())
 
 
 def task(title: str) -> AbstractContextManager[Update]:
@@ -44,5 +52,22 @@ def track(items: Sequence[Item], title: str) -> Iterator[Item]:
             update(done / len(items))
 
 
+def say(message: str) -> None:
+    _watcher.get().say(message)
+
+
 def note(message: str) -> None:
-    _watcher.get().note(message)
+    """Say something that a reader of the result must know too."""
+    say(message)
+    if (notes := _notes.get()) is not None and message not in notes:
+        notes.append(message)
+
+
+@contextmanager
+def taking_notes() -> Iterator[list[str]]:
+    notes: list[str] = []
+    token = _notes.set(notes)
+    try:
+        yield notes
+    finally:
+        _notes.reset(token)

@@ -8,6 +8,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 DEFAULT_SECONDS = 600.0
+MODEL_FORMS = (
+    "timm:NAME, torchvision:NAME, builtin:NAME, file.py:factory, package.module:factory, "
+    "or a folder that teach or run wrote"
+)
 
 
 def _quantity(example: str, **units: float) -> Callable[[Any], Any]:
@@ -41,6 +45,7 @@ Milliseconds = Annotated[Positive, BeforeValidator(_quantity("2ms", us=1e-3, ms=
 Megabytes = Annotated[Positive, BeforeValidator(_quantity("1MB", kb=1e-3, mb=1, gb=1e3))]
 Listed = BeforeValidator(_listed)
 Precision = Literal["float32", "int8-weights", "int8"]
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 InputForm = Literal["float", "uint8"]
 
 
@@ -125,6 +130,10 @@ class ModelOptions(Options):
 
     weights: Location | None = option(None, "The model's checkpoint: safetensors or a state dict.")
     input_size: Count | None = option(None, "The size in pixels that the model takes.")
+    resize: Annotated[list[Count], Listed, Field(min_length=1, max_length=2)] | None = option(
+        None, "The short side before the centre crop, or height,width to squash the picture to."
+    )
+    interpolation: Interpolation | None = option(None, "nearest, bilinear, bicubic or lanczos.")
     mean: Annotated[list[float], Listed] | None = option(
         None, "The model's normalisation mean, one value a channel, for pixels in 0..1."
     )
@@ -148,18 +157,11 @@ class Job(ModelOptions):
     def _check_length(self, training: Training | None, key: str) -> None:
         if self.time and training and (training.steps or training.epochs):
             fixed = f"{key}.steps" if training.steps else f"{key}.epochs"
-            raise ValueError(
-                f"time and {fixed} both set the length of training: "
-                f"leave out time, or pass --set {fixed}=null"
-            )
+            raise ValueError(f"time and {fixed} both set the length of training; give one")
 
 
 class Recipe(Job):
-    teacher: str = option(
-        ...,
-        "timm:NAME, torchvision:NAME, builtin:NAME, file.py:factory, package.module:factory, "
-        "or a folder that teach or run wrote.",
-    )
+    teacher: str = option(..., f"{MODEL_FORMS}.")
     keep_classes: bool = option(False, "Keep the teacher's classes that the data lacks.")
     student: str | None = option(None, "Another network to start from. Default: the teacher.")
     student_weights: Location | None = option(None, "The student's checkpoint.")

@@ -39,6 +39,17 @@ def tiny():
     return nn.Sequential(unit(3, 16, 2), Residual(16), unit(16, 32, 2), Residual(32), head(32))
 
 
+class Tutorial(nn.Module):
+    """Flattens with `view`, which fails on a channels-last tensor and accepts a wrong size."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.fc = nn.Conv2d(3, 8, 4, 4), nn.Linear(8 * 8 * 8, 3)
+
+    def forward(self, x):
+        return self.fc(self.conv(x).relu().view(-1, 8 * 8 * 8))
+
+
 def network_of(module, side=16):
     """Wrap a module, with norms made uneven so that a misplaced channel shows."""
     with torch.no_grad():

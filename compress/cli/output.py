@@ -15,10 +15,8 @@ BUDGET_MISSED = 3
 
 
 def perform(work: Callable[[], Result], show: Callable[[Result], None], as_json: bool) -> Result:
-    from compress.report.terminal import Bars
-
     # Whatever a library or the user's model file prints must stay out of the result.
-    with progress.watched_by(Bars()), redirect_stdout(sys.stderr):
+    with progress.shown(), redirect_stdout(sys.stderr):
         result = work()
     if as_json:
         typer.echo(to_json(result, indent=2))

@@ -19,8 +19,6 @@ def teach(*, settings: Settings = None, json: Json = False, **options: Any) -> N
 
 
 def _show(taught: "Taught") -> None:
-    for note in taught.notes:
-        typer.echo(note)
     typer.echo(
         f"Top-1 {taught.val_top1:.1f} on {taught.val_images:,} val images, "
         f"after {taught.steps:,} steps."

@@ -1,10 +1,12 @@
 """The one definition of how a picture becomes a network's input."""
 
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from PIL import Image
 from pydantic import BaseModel
+
+from compress.recipe import Interpolation
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -15,7 +17,7 @@ class Preprocess(BaseModel, frozen=True):
 
     resize: int | tuple[int, int]  # the short side, or height and width
     size: tuple[int, int]
-    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bicubic"
+    interpolation: Interpolation = "bicubic"
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from compress import progress
 from compress.errors import InputError, some
 
 
@@ -21,6 +22,13 @@ class Split:
 
     def take(self, indices: Sequence[int] | np.ndarray) -> "Split":
         return Split([self.files[i] for i in indices], [self.names[i] for i in indices])
+
+    def spelled_as(self, classes: Sequence[str]) -> "Split":
+        """With the names that differ from one of `classes` only in letter case put right."""
+        spelling = {name.casefold(): name for name in classes} | {name: name for name in classes}
+        return Split(
+            self.files, [spelling.get(n) or spelling.get(n.casefold(), n) for n in self.names]
+        )
 
     def targets(self, labels: Sequence[str]) -> np.ndarray:
         """Each image's class as a position among a model's `labels`."""
@@ -45,6 +53,11 @@ class Split:
         """Up to `count` images in random order; any leading part keeps the classes' shares."""
         return self.take(np.argsort(self._places(), kind="stable")[:count])
 
+    def evenly(self, count: int) -> "Split":
+        """Up to `count` images, as many of each class as it has to give."""
+        _, classes, sizes = np.unique(self.names, return_inverse=True, return_counts=True)
+        return self.take(np.argsort(self._places() * sizes[classes], kind="stable")[:count])
+
     def divide(self, share: float) -> tuple["Split", "Split"]:
         """`share` of every class, and the rest."""
         first = self._places() < share
@@ -56,7 +69,6 @@ class Data:
     train: Split
     val: Split
     test: Split
-    notes: tuple[str, ...] = ()  # what a reader of the results must know about the splits
 
     @property
     def classes(self) -> list[str]:
@@ -75,4 +87,5 @@ def complete(train: Split, val: Split | None, test: Split | None) -> Data:
             "The data has no held-out split, so a quarter of it was set aside for val and test. "
             "If the teacher trained on those images, its accuracy and the drop are overstated."
         )
-    return Data(train, *held_out.divide(1 / 3), notes=(note,))
+    progress.note(note)
+    return Data(train, *held_out.divide(1 / 3))

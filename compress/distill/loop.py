@@ -1,7 +1,7 @@
 """The one training loop, for students and for `teach`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -35,14 +35,14 @@ def train(
     layers: Sequence[str] = (),
 ) -> Trained:
     student = student.copy()
-    module = student.module.requires_grad_().to(memory_format=torch.channels_last)
+    module = student.module.requires_grad_().to(memory_format=student.layout)
     labels = torch.from_numpy(views.split.targets(student.labels))
     stream = batches(len(views), teacher.cached if teacher else None, options.batch, views.seed)
 
     torch.manual_seed(views.seed)
     sample = next(stream)
     with torch.no_grad():
-        outputs = forward(module, views.render(sample, student.preprocess), layers)
+        outputs = forward(module, student.render(views, sample), layers)
     objective = Objective(options, outputs, teacher(sample) if teacher else None)
     parameters = [*module.parameters(), *objective.parameters()]
     optimiser = _optimiser(parameters, options.weight_decay)
@@ -51,7 +51,7 @@ def train(
     _start_training(module)
     with progress.task("Distilling" if teacher else "Training") as update:
         for rate, batch in zip(schedule, stream, strict=False):
-            outputs = forward(module, views.render(batch, student.preprocess), layers)
+            outputs = forward(module, student.render(views, batch), layers)
             terms = objective(
                 outputs, teacher(batch) if teacher else None, labels[batch % len(views)]
             )
@@ -69,7 +69,7 @@ def train(
             update(len(losses) / schedule.steps)
     optimiser.zero_grad()
     module.eval().to(memory_format=torch.contiguous_format)
-    return Trained(student, losses)
+    return Trained(replace(student, trained=True), losses)
 
 
 def _optimiser(parameters: list[nn.Parameter], decay: float) -> torch.optim.Optimizer:

@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+from compress import progress
 from compress.clock import Clock
 from compress.data.views import Views
 from compress.distill.features import pair_layers
@@ -15,6 +16,7 @@ from compress.recipe import Distill
 
 TEACHER_SHARE = 1 / 3
 MOST_VIEWS = 8  # an image
+FEW_STEPS = 100
 MOST_EPOCHS = 200  # Little data needs less than the whole time.
 
 
@@ -44,8 +46,14 @@ def distill(
         elif options.views:
             source.cache(max(2, round(options.views * len(views))), Clock(), scratch)
 
-    student = recentre_norms(student, views)
+    if student.trained:  # A random network's function is not worth keeping.
+        student = recentre_norms(student, views)
     trained = train(student, views, options, Schedule(steps, clock.part()), source, layers)
+    seen = min(len(trained.losses) * batch, source.cached or len(views) if source else len(views))
+    if seen + batch <= len(views):
+        progress.note(f"The student saw {seen:,} of the {len(views):,} training images.")
+    if len(trained.losses) < min(steps, FEW_STEPS):
+        progress.note(f"There was time for only {len(trained.losses)} steps. Give more --time.")
     cached = source.cached / len(views) if source else 0
     explicit = {"steps": len(trained.losses), "epochs": None, "views": cached}
     return trained, options.model_copy(update=explicit)

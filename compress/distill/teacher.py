@@ -23,7 +23,7 @@ class Teacher:
 
     def __init__(self, network: Network, views: Views, layers: Sequence[str], pooled: bool) -> None:
         self.network = network.copy()
-        self.network.module.to(memory_format=torch.channels_last)
+        self.network.module.to(memory_format=network.layout)
         self.views = views
         self.layers = layers
         self.pooled = pooled
@@ -41,7 +41,7 @@ class Teacher:
         logits, features = self._run(np.arange(1))
         fitting = DISK_LIMIT // sum(tensor.nbytes for tensor in (logits, *features))
         if fitting < min(wanted, len(self.views)):
-            progress.note(
+            progress.say(
                 "The teacher's feature maps are too large to cache; it runs at every step."
             )
             return
@@ -62,6 +62,6 @@ class Teacher:
 
     @torch.no_grad()
     def _run(self, views: np.ndarray) -> Outputs:
-        images = self.views.render(views, self.network.preprocess)
+        images = self.network.render(self.views, views)
         logits, features = forward(self.network.module, images, self.layers)
         return Outputs(logits, [pool(feature) if self.pooled else feature for feature in features])

@@ -28,7 +28,7 @@ def fit_head(network: Network, views: Views) -> Network:
 
     with head.register_forward_pre_hook(keep):
         for batch in chosen.split(32):
-            network.logits(views.render(batch.tolist(), network.preprocess))
+            network.logits(network.render(views, batch.tolist()))
     features = torch.cat(seen)
     labels = torch.from_numpy(views.split.targets(network.labels))[chosen]
     mean = features.mean(0) * (head.bias is not None)
@@ -78,5 +78,5 @@ def recentre_norms(network: Network, views: Views) -> Network:
         for part in network.module.modules():
             if isinstance(part, _BatchNorm):
                 hooks.enter_context(part.register_forward_pre_hook(recentre))
-        network.module(views.render(range(NORM_IMAGES), network.preprocess))
+        network.module(network.render(views, range(NORM_IMAGES)))
     return network

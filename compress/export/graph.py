@@ -63,7 +63,7 @@ class _Normalise(nn.Module):
         self.scale, self.shift = nn.Buffer(scale), nn.Buffer(shift)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return pixels.permute(0, 3, 1, 2).float() * self.scale + self.shift
+        return pixels.permute(0, 3, 1, 2).contiguous().float() * self.scale + self.shift
 
 
 def _convert(module: nn.Module, example: Tensor, name: str) -> ir.Model:

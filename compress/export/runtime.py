@@ -9,6 +9,7 @@ import onnxruntime as ort
 
 from compress.data.decode import decode
 from compress.data.preprocess import Preprocess
+from compress.data.splits import Split
 from compress.errors import InputError
 from compress.parallel import map_chunks
 
@@ -64,6 +65,11 @@ class Classifier:
         return np.concatenate(
             map_chunks(lambda part: self.run(self.pixels(part)), files, BATCH, title)
         )
+
+    def right(self, split: Split, title: str = "Classifying") -> np.ndarray:
+        """Whether it is right on each image."""
+        targets = split.targets(self.labels)
+        return self.logits(split.files, title).argmax(1) == targets
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

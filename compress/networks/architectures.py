@@ -1,6 +1,8 @@
 """From a model's name to a module and the preprocessing that it expects."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module, util
 from pathlib import Path
 from types import ModuleType
@@ -14,17 +16,19 @@ from compress import progress
 from compress.data.preprocess import Preprocess
 from compress.errors import InputError, did_you_mean
 from compress.networks.network import Network
+from compress.recipe import MODEL_FORMS
 
-FORMS = (
-    "timm:NAME, torchvision:NAME, builtin:NAME, file.py:factory, package.module:factory, "
-    "or a folder that teach or run wrote"
-)
+# torchvision builds these one way with published weights and another way without.
+AS_PUBLISHED = {
+    "googlenet": {"transform_input": True, "aux_logits": False, "init_weights": False},
+    "inception_v3": {"transform_input": True, "init_weights": False},
+}
 
 
 def build(name: str, pretrained: bool, channels: int | None = None) -> Network:
     origin, _, item = name.rpartition(":")
     if not origin or not item:
-        raise InputError(f"{name!r} is not a model. Name one as {FORMS}.")
+        raise InputError(f"{name!r} is not a model. Name one as {MODEL_FORMS}.")
     if origin == "timm":
         network = _timm(item, pretrained, channels or 3)
     elif origin == "torchvision":
@@ -64,9 +68,8 @@ def _torchvision(name: str, pretrained: bool) -> Network:
         raise InputError(f"torchvision has no classifier {name!r}.{did_you_mean(name, known)}")
     weights = torchvision.models.get_model_weights(name).DEFAULT
     credit = f"torchvision's {weights} (licence: see torchvision)" if pretrained else None
-    module = _fetch(
-        torchvision.models.get_model, name, credit, weights=weights if pretrained else None
-    )
+    options = {"weights": weights} if pretrained else AS_PUBLISHED.get(name, {})
+    module = _fetch(torchvision.models.get_model, name, credit, **options)
     preset = weights.transforms()
     preprocess = Preprocess(
         resize=preset.resize_size[0],
@@ -81,7 +84,7 @@ def _torchvision(name: str, pretrained: bool) -> Network:
 def _fetch(create: Any, name: str, credit: str | None, **options: Any) -> Any:
     if not credit:
         return create(name, **options)
-    progress.note(f"Loading {credit}; it is downloaded on first use.")
+    progress.say(f"Loading {credit}; it is downloaded on first use.")
     try:
         return create(name, **options)
     except OSError as error:
@@ -103,12 +106,12 @@ def _users_own(origin: str, factory: str) -> Network:
     if origin.endswith(".py"):
         origin = str(Path(origin).expanduser().resolve())
     try:
-        make = getattr(_import(origin), factory)
-        module, again = make(), make()
+        with _imported(origin) as code:
+            module, again = getattr(code, factory)(), getattr(code, factory)()
     except Exception as error:  # The user's code can raise anything.
         raise InputError(
             f"Cannot build {origin}:{factory}: {type(error).__name__}: {error}\n"
-            f"A factory takes no arguments and returns an nn.Module. Name a model as {FORMS}."
+            f"A factory takes no arguments and returns an nn.Module. Name a model as {MODEL_FORMS}."
         ) from error
     if not isinstance(module, nn.Module):
         raise InputError(f"{origin}:{factory} returned {type(module).__name__}, not an nn.Module.")
@@ -121,19 +124,21 @@ def _users_own(origin: str, factory: str) -> Network:
     return Network(module, preprocess, f"{origin}:{factory}", trained=trained)
 
 
-def _import(origin: str) -> ModuleType:
+@contextmanager
+def _imported(origin: str) -> Iterator[ModuleType]:
     """Import as Python runs a script: what lies beside the file, or in this folder, is found."""
     file = Path(origin)
     folder = str(file.parent if origin.endswith(".py") else Path.cwd())
     sys.path.insert(0, folder)
     try:
         if not origin.endswith(".py"):
-            return import_module(origin)
+            yield import_module(origin)
+            return
         spec = util.spec_from_file_location(f"_users_{file.stem}", file)
         assert spec and spec.loader  # Any path that ends in .py has both.
         module = sys.modules[spec.name] = util.module_from_spec(spec)
         spec.loader.exec_module(module)
-        return module
+        yield module
     finally:
         sys.path.remove(folder)
 

@@ -60,7 +60,8 @@ def check_answers(labels: Sequence[str], targets: np.ndarray, guesses: np.ndarra
             f"--classes {','.join(labels[index] for index in meaning)!r}"
         )
     chance = float(confusion.sum(axis=0) @ confusion.sum(axis=1)) / images**2
-    if images >= 30 and right / images <= chance + 0.15 * (1 - chance):
+    # Where one class dominates, chance is high, and so no evidence against the teacher.
+    if images >= 30 and right / images <= min(0.6, chance + 0.15 * (1 - chance)):
         raise InputError(
             f"The teacher is right on only {right} of {images} images, which is near chance. Check "
             "its --weights, its preprocessing (--input-size, --mean, --std) and its --classes."

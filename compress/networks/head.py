@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from compress.errors import InputError
-from compress.networks.network import Network
+from compress.networks.network import Network, runs
 from compress.networks.structure import Weighted
 
 
@@ -44,7 +44,13 @@ def with_outputs(network: Network, rows: Sequence[int]) -> Network:
         for name, tensor in list(head.named_parameters(recurse=False)):
             setattr(head, name, nn.Parameter(tensor[list(rows)]))
     setattr(head, "out_features" if isinstance(head, nn.Linear) else "out_channels", len(rows))
-    return replace(network, labels=())
+    resized = replace(network, labels=())
+    if not runs(resized):
+        raise InputError(
+            f"The classes of {network.architecture} cannot be changed, because more than one layer "
+            "gives its logits. Build it in a file.py:factory, with one output for each class."
+        )
+    return resized
 
 
 def _width(network: Network, layer: str) -> int:

@@ -3,12 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import torch
+
 from compress.data.preprocess import Preprocess
 from compress.errors import InputError
 from compress.networks.architectures import build
 from compress.networks.checkpoint import load_strictly, read_checkpoint, unwrap
 from compress.networks.head import head_name, with_new_head
-from compress.networks.network import Network
+from compress.networks.network import Network, runs
 from compress.networks.saved import WEIGHTS, read_description
 from compress.recipe import ModelOptions
 
@@ -23,6 +26,8 @@ def load(name: str, options: ModelOptions, pretrained: bool = True) -> Network:
         network = build(name, pretrained and not weights, channels)
     network = replace(network, preprocess=_as_stated(network.preprocess, options))
     require_runs(network)
+    if not runs(network, torch.channels_last):  # A `view` of a feature map needs the plain layout.
+        network = replace(network, layout=torch.contiguous_format)
     if weights:
         network = _with_weights(network, weights)
     if options.classes:
@@ -56,6 +61,12 @@ def _rebuild(folder: Path) -> Network:
 def _as_stated(preprocess: Preprocess, options: ModelOptions) -> Preprocess:
     if options.input_size:
         preprocess = preprocess.at(options.input_size)
+    stated = options.model_dump(include={"resize", "interpolation"}, exclude_none=True)
+    if resize := stated.get("resize"):
+        stated["resize"] = resize[0] if len(resize) == 1 else tuple(resize)
+    preprocess = preprocess.model_copy(update=stated)
+    if any(np.less(preprocess.resized(1, 1), preprocess.size)):
+        raise InputError(f"--resize must be at least the input size, {preprocess.size}.")
     mean, std = options.mean or preprocess.mean, options.std or preprocess.std
     if len(mean) != len(std) or len(mean) not in (1, 3):
         raise InputError("--mean and --std each take three values, or one for a grey model.")

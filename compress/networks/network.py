@@ -1,5 +1,6 @@
 """A classifier together with all that must travel with its weights."""
 
+from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from compress.data.preprocess import Preprocess
+from compress.data.views import Views
 from compress.networks.structure import Structure, read_structure
 from compress.shrink.plan import Plan
 
@@ -23,6 +25,7 @@ class Network:
     plans: tuple[Plan, ...] = ()  # the cuts made since, in order
     trained: bool = False  # whether it was loaded with weights that have learnt something
     credit: str | None = None  # source and licence of published weights
+    layout: torch.memory_format = torch.channels_last  # the faster one, unless the module objects
 
     @cached_property
     def structure(self) -> Structure:
@@ -36,6 +39,10 @@ class Network:
         """Two inputs of noise: a batch of one would hide faults along the batch axis."""
         shape = 2, self.preprocess.channels, *self.preprocess.size
         return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+    def render(self, views: Views, numbers: Iterable[int]) -> Tensor:
+        """These views as this network's input."""
+        return views.render(numbers, self.preprocess).contiguous(memory_format=self.layout)
 
     def copy(self) -> "Network":
         return replace(self, module=deepcopy(self.module))
@@ -51,3 +58,11 @@ class Network:
     @torch.no_grad()
     def logits(self, images: Tensor) -> Tensor:
         return torch.cat([self.module(batch) for batch in images.split(32)])
+
+
+def runs(network: Network, layout: torch.memory_format = torch.contiguous_format) -> bool:
+    """Whether a change to a network has left it giving a row of logits for each image."""
+    try:
+        return len(network.logits(network.example().contiguous(memory_format=layout))) == 2
+    except Exception:  # The user's code can raise anything.
+        return False

@@ -23,6 +23,12 @@ class Layer:
     macs: int
     parameters: int
     shared: bool  # it runs more than once in a pass
+    sums: bool = False  # it ends a residual branch
+
+    @property
+    def role(self) -> tuple[str, str | None, bool]:
+        """What the value at `end` means. Removing a neighbouring block can change it."""
+        return self.name, self.norm, self.sums
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class Structure:
 
 def read_structure(module: nn.Module, example: Tensor) -> Structure:
     run = trace(module, example)
-    if not isinstance(run.output, Tensor) or run.output.ndim != 2:
+    if not isinstance(run.output, Tensor) or run.output.shape[:-1] != example.shape[:1]:
         raise ValueError("it must return one tensor of logits, batch x classes")
     counts = Counter(call.name for call in run.calls)
     calls = [call for call in run.calls if call.name and counts[call.name] == 1]
@@ -89,12 +95,12 @@ def _layers(module: nn.Module, run: Trace, batch: int) -> list[Layer]:
             parameters=part.weight.numel(),
             shared=uses[op.owner] > 1 or bool(norm and uses[norm.owner] > 1),
         )
-        # Where a branch and a projection meet, the sum is the business of the larger one.
+        # Where a branch and a projection meet, the sum goes to the one with the later input.
         if total := only_user(norm or op, "add"):
             rivals = [layer, branches.get(total.step, layer)]
-            branches[total.step] = max(rivals, key=lambda rival: rival.parameters)
+            branches[total.step] = max(rivals, key=lambda r: run.operations[r.step].inputs)
     for step, layer in branches.items():
-        layers[layer.step] = replace(layer, end=step)
+        layers[layer.step] = replace(layer, end=step, sums=True)
     return list(layers.values())
 
 

@@ -19,7 +19,7 @@ SHIPPED = Path(str(resources.files("compress.models"))) / "fashion_mnist"
 def demo(out: str | Path = "demo", **options: Any) -> Report:
     """Unpack the sample to `out`/data and compress its teacher into `out`."""
     data = Path(out, "data")
-    given = {"teacher": str(SHIPPED), "data": data, "out": out, **options}
+    given = {"teacher": str(SHIPPED), **options, "data": data, "out": out}
     recipe = load_recipe(SHIPPED / "demo.yaml", given)
     own(recipe.out, recipe.overwrite)
     unpack_sample(recipe.data)

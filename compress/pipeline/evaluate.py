@@ -2,36 +2,24 @@
 
 from pathlib import Path
 
-from pydantic import BaseModel
-
 from compress.data.folders import read_split, split_folders
 from compress.errors import InputError
 from compress.export.runtime import Classifier
-from compress.report.accuracy import balancing_weights, recalls
+from compress.report.accuracy import Accuracy, accuracy
 
 
-class Evaluation(BaseModel):
+class Evaluation(Accuracy):
     folder: str
     images: int
-    top1: float
-    balanced: float
-    recalls: dict[str, float]
 
 
 def evaluate(model: str | Path, data: str | Path, split: str | None = None) -> Evaluation:
     """Score on class folders. Of a folder with splits: `split`, or test, or else val."""
     classifier = Classifier(Path(model).expanduser())
     folder = _choose(Path(data).expanduser(), split)
-    images = read_split(folder)
-    targets = images.targets(classifier.labels)
-    right = classifier.logits(images.files).argmax(1) == targets
-    return Evaluation(
-        folder=str(folder),
-        images=len(images),
-        top1=100 * right.mean(),
-        balanced=100 * balancing_weights(targets) @ right,
-        recalls=recalls(right, images.names),
-    )
+    images = read_split(folder).spelled_as(classifier.labels)
+    scores = accuracy(classifier.right(images), images.names)
+    return Evaluation(folder=str(folder), images=len(images), **dict(scores))
 
 
 def _choose(root: Path, split: str | None) -> Path:

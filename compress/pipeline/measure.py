@@ -10,7 +10,7 @@ from compress.data.decode import decode
 from compress.data.splits import Split
 from compress.export.runtime import Classifier
 from compress.export.stage import Exported
-from compress.report.accuracy import balancing_weights, recalls
+from compress.report.accuracy import accuracy
 from compress.report.schema import Stage
 from compress.targets.cpu import Cpu
 
@@ -26,20 +26,14 @@ def measure_stages(
     stages = []
     for name, file in files.items():
         classifier, network = Classifier(file.model), file.network
-        targets = test.targets(network.labels)
         if file.model not in answers:
-            answers[file.model] = (
-                classifier.logits(test.files, f"Testing: {name}").argmax(1) == targets
-            )
-        right = answers[file.model]
+            answers[file.model] = classifier.right(test, f"Testing: {name}")
         stages.append(
             Stage(
                 name=name,
                 precision=file.precision,
                 resolution=network.preprocess.size,
-                top1=100 * right.mean(),
-                balanced=100 * balancing_weights(targets) @ right,
-                recalls=recalls(right, test.names),
+                **dict(accuracy(answers[file.model], test.names)),
                 latency=latencies[file.model],
                 preprocess_ms=_preprocess_ms(classifier, test),
                 size_mb=len(file.model) / 1e6,

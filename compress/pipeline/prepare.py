@@ -10,11 +10,9 @@ from compress.export.runtime import Classifier
 from compress.export.stage import Exported
 from compress.networks.classes import check_answers, match_classes, require_classes
 from compress.networks.head import with_new_head
-from compress.networks.load import load, require_runs
-from compress.networks.network import Network
+from compress.networks.load import load
+from compress.networks.network import Network, runs
 from compress.recipe import ModelOptions, Recipe
-
-CHECK_IMAGES = 96
 
 
 def load_teacher(recipe: Recipe, data: Data) -> Network:
@@ -28,7 +26,8 @@ def load_teacher(recipe: Recipe, data: Data) -> Network:
 
 
 def check_teacher(teacher: Exported, val: Split) -> None:
-    sample, labels = val.sample(CHECK_IMAGES), teacher.network.labels
+    count = min(300, max(96, 12 * len(set(val.names))))  # Twelve a class expose a swapped pair.
+    sample, labels = val.evenly(count), teacher.network.labels
     guesses = Classifier(teacher.model).logits(sample.files, "Checking the teacher").argmax(1)
     check_answers(labels, sample.targets(labels), guesses)
 
@@ -41,11 +40,7 @@ def load_student(name: str, recipe: Recipe, teacher: Network) -> Network:
     side = min(*student.preprocess.size, *teacher.preprocess.size)
     framing = teacher.preprocess.at(side).model_dump(include={"resize", "size"})
     reframed = replace(student, preprocess=student.preprocess.model_copy(update=framing))
-    try:
-        require_runs(reframed)
-    except InputError:
-        return student  # It takes one size only.
-    return reframed
+    return reframed if runs(reframed) else student  # Some take one size only.
 
 
 def with_labels(network: Network, labels: list[str], views: Views) -> Network:

@@ -28,6 +28,7 @@ class Outcome:
     """What the stages leave behind."""
 
     recipe: Recipe  # with every choice that they made written in
+    notes: list[str]
     files: dict[str, Exported] = field(default_factory=dict)  # by stage, the teacher first
     forms: list[Form] = field(default_factory=list)
     losses: list[dict[str, float]] = field(default_factory=list)
@@ -56,13 +57,11 @@ def _report(outcome: Outcome, data: Data, clock: Clock) -> Report:
     target = Cpu(recipe.threads, recipe.batch)
     stages, right = measure_stages(outcome.files, data.test, target)
     teacher, final = stages[0], stages[-1]
-    weights = (
-        balancing_weights(data.test.targets(data.classes)) if recipe.metric == "balanced" else None
-    )
+    weights = balancing_weights(data.test.names) if recipe.metric == "balanced" else None
     drop = compare(right[0], right[-1], weights)
     budget = check_budget(recipe, drop, final)
 
-    notes = [*data.notes, *collapsed_classes(data.test, right[0], right[-1])]
+    notes = [*outcome.notes, *collapsed_classes(data.test, right[0], right[-1])]
     credits = dict.fromkeys(file.network.credit for file in outcome.files.values())
     notes += [f"Pretrained weights: {credit}." for credit in credits if credit]
     if outcome.forms:

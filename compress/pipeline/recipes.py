@@ -15,6 +15,7 @@ from compress.recipe import Options, Recipe
 Schema = TypeVar("Schema", bound=Options)
 NAMED = Path(str(resources.files("compress.pipelines")))
 DEFAULT = "prune"
+LENGTHS = {"steps", "epochs"}
 
 
 def load_recipe(source: str | Path | None, overrides: Mapping[str, Any]) -> Recipe:
@@ -31,7 +32,18 @@ def load_recipe(source: str | Path | None, overrides: Mapping[str, Any]) -> Reci
         raise InputError(
             f"{file} must hold lines of `key: value`, such as `teacher: timm:resnet18`."
         )
-    return validate(Recipe, merge(values, overrides))
+    return validate(Recipe, merge(_without_old_length(values, overrides), overrides))
+
+
+def _without_old_length(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Time, steps and epochs say one thing, so an override of any replaces them all."""
+    given = overrides.get("distill")
+    if "time" not in overrides and not (isinstance(given, Mapping) and given.keys() & LENGTHS):
+        return values
+    unset = (
+        {"distill": dict.fromkeys(LENGTHS)} if isinstance(values.get("distill"), Mapping) else {}
+    )
+    return merge(values, {"time": None, **unset})
 
 
 def replayable(recipe: Recipe) -> dict[str, Any]:

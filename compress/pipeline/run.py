@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from compress import progress
 from compress.clock import Clock
 from compress.data.folders import read_data
 from compress.data.splits import Data
@@ -43,12 +44,15 @@ def run(recipe: str | Path | None = None, **options: Any) -> Report:
 
 def execute(recipe: Recipe) -> Report:
     clock = Clock.for_command(recipe.time or DEFAULT_SECONDS)
-    with claim(recipe, recipe.teacher, recipe.weights, recipe.student, recipe.student_weights):
+    with (
+        claim(recipe, recipe.teacher, recipe.weights, recipe.student, recipe.student_weights),
+        progress.taking_notes() as notes,
+    ):
         keep_freed_memory()
         torch.manual_seed(recipe.seed)
         data = read_data(recipe.data)
         teacher = load_teacher(recipe, data)
-        outcome = _compress(Outcome(recipe), data, teacher, clock)
+        outcome = _compress(Outcome(recipe, notes), data, teacher, clock)
         return publish(outcome, data, clock)
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import torch
 from pydantic import BaseModel
 
+from compress import progress
 from compress.clock import Clock
 from compress.data.folders import read_data
 from compress.data.views import Views
@@ -38,7 +39,7 @@ def teach(**options: Any) -> Taught:
     """Write a folder that `run` takes as its teacher. `options` are those of `Lesson`."""
     lesson = validate(Lesson, options)
     clock = Clock.for_command(lesson.time or DEFAULT_SECONDS)
-    with claim(lesson, lesson.model, lesson.weights):
+    with claim(lesson, lesson.model, lesson.weights), progress.taking_notes() as notes:
         keep_freed_memory()
         torch.manual_seed(lesson.seed)
         data = read_data(lesson.data)
@@ -57,14 +58,13 @@ def teach(**options: Any) -> Taught:
         result, _ = distill(None, network, views, training, budget)
 
         model = finishing.export(result.network, "teacher").model
-        guesses = Classifier(model).logits(data.val.files, "Scoring on val").argmax(1)
         taught = Taught(
             out=str(lesson.out),
             val_images=len(data.val),
-            val_top1=100 * (guesses == data.val.targets(network.labels)).mean(),
+            val_top1=100 * Classifier(model).right(data.val, "Scoring on val").mean(),
             steps=len(result.losses),
             learning_rate=training.learning_rate,
-            notes=list(data.notes),
+            notes=notes,
             seconds=clock.elapsed,
         )
         files = {"model.onnx": model, **network_files(result.network)}

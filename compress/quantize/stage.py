@@ -8,7 +8,7 @@ import numpy as np
 
 from compress import progress
 from compress.data.splits import Split
-from compress.export.runtime import BATCH, Classifier, softmax
+from compress.export.runtime import BATCH, Classifier, open_session, softmax
 from compress.quantize.static import quantize_static
 from compress.quantize.weights import quantize_weights
 from compress.recipe import Precision
@@ -38,8 +38,15 @@ def quantize(
     """The form asked for or, with None, the best one; if it can, one that `fits` the budget."""
     if precision:
         return Quantized(precision, convert(float_model, precision, calibration), [])
-    precisions: list[Precision] = ["float32", "int8-weights", "int8"]
-    models = {name: convert(float_model, name, calibration) for name in precisions}
+    models: dict[Precision, bytes] = {
+        "float32": float_model,
+        "int8-weights": quantize_weights(float_model),
+    }
+    try:
+        open_session(static := convert(float_model, "int8", calibration))
+        models["int8"] = static
+    except Exception as error:  # ONNX Runtime's errors share no narrower base.
+        progress.note(f"ONNX Runtime cannot run this model in int8: {error}")
     forms = _measure(models, val, target)
     accurate = [form for form in forms if form.accurate]
     best = fastest([form for form in accurate if fits(form)] or accurate)
@@ -76,13 +83,14 @@ def _measure(models: dict[Precision, bytes], val: Split, target: Cpu) -> list[Fo
         for name, values in logits.items()
     }
     # Once it is loaded, int8-weights is the float graph. A second timing would only add noise.
-    as_float, as_int8 = target.measure([models["float32"], models["int8"]])
+    timed: list[Precision] = [name for name in models if name != "int8-weights"]
+    latencies = dict(zip(timed, target.measure([models[name] for name in timed]), strict=True))
     return [
         Form(
             precision=name,
             val_top1=100 * right[name].mean(),
             val_expected_top1=expected[name],
-            latency_ms=(as_int8 if name == "int8" else as_float).p50,
+            latency_ms=latencies.get(name, latencies["float32"]).p50,
             size_mb=len(model) / 1e6,
             accurate=expected["float32"] - expected[name] <= TOLERANCE
             and compare(right["float32"], right[name]).low <= TOLERANCE,

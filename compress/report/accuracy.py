@@ -8,6 +8,14 @@ from pydantic import BaseModel
 Z = 1.96  # a 95% interval
 
 
+class Accuracy(BaseModel):
+    """In percent."""
+
+    top1: float
+    balanced: float  # the mean of the recalls
+    recalls: dict[str, float]
+
+
 class Drop(BaseModel):
     """Points of accuracy lost, with a paired 95% interval."""
 
@@ -34,13 +42,14 @@ def compare(before: np.ndarray, after: np.ndarray, weights: np.ndarray | None = 
     return Drop(points=points, low=low, high=high, images=len(lost))
 
 
-def balancing_weights(targets: np.ndarray) -> np.ndarray:
+def balancing_weights(names: list[str]) -> np.ndarray:
     """Weights under which the mean over images is the mean of the classes' recalls."""
-    _, classes, counts = np.unique(targets, return_inverse=True, return_counts=True)
+    _, classes, counts = np.unique(names, return_inverse=True, return_counts=True)
     return 1 / (counts[classes] * len(counts))
 
 
-def recalls(right: np.ndarray, names: list[str]) -> dict[str, float]:
+def accuracy(right: np.ndarray, names: list[str]) -> Accuracy:
     classes, members, counts = np.unique(names, return_inverse=True, return_counts=True)
     percent = 100 * np.bincount(members, right) / counts
-    return dict(zip(classes.tolist(), percent.tolist(), strict=True))
+    recalls = dict(zip(classes.tolist(), percent.tolist(), strict=True))
+    return Accuracy(top1=100 * right.mean(), balanced=percent.mean(), recalls=recalls)

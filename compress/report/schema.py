@@ -5,20 +5,17 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from compress.recipe import Precision
-from compress.report.accuracy import Drop
+from compress.report.accuracy import Accuracy, Drop
 from compress.targets.cpu import Conditions
 from compress.targets.timing import Latency
 
 
-class Stage(BaseModel):
+class Stage(Accuracy):
     """One exported file, scored on `test`."""
 
     name: str
     precision: Precision
     resolution: tuple[int, int]
-    top1: float
-    balanced: float
-    recalls: dict[str, float]
     latency: Latency
     preprocess_ms: float
     size_mb: float

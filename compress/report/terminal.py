@@ -51,16 +51,16 @@ class Bars(progress.Watcher):
                 shown = monotonic()
                 bar.update(row, completed=share, refresh=True)
                 if not live:
-                    self.note(
+                    self.say(
                         f"{title}: {share:.0%}, {(shown - begun) * (1 / share - 1):.0f} s left"
                     )
 
         with bar if live else nullcontext():
             yield update
         if (seconds := monotonic() - begun) >= 1:
-            self.note(f"{title}: done in {seconds:.0f} s")
+            self.say(f"{title}: done in {seconds:.0f} s")
 
-    def note(self, message: str) -> None:
+    def say(self, message: str) -> None:
         self.console.print(message, style="dim")
 
 

@@ -5,7 +5,7 @@ at that point, so it also makes up for the errors of the layers before it. A lay
 residual branch aims at the sum, and so repairs the skip path as well.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -21,15 +21,15 @@ RIDGE = 0.1
 
 
 @torch.no_grad()
-def record_targets(original: Network, images: Tensor) -> dict[str, Tensor]:
+def record_targets(original: Network, images: Tensor) -> dict[Hashable, Tensor]:
     """What each layer of the original gives, at the sampled positions."""
     ends = {layer.end: layer for layer in original.structure.layers}
-    targets = {}
+    targets: dict[Hashable, Tensor] = {}
 
     def visit(call: Invocation) -> None:
         if layer := ends.get(call.step):
             outputs = _channels_last(call.result, original.module.get_submodule(layer.name))
-            targets[layer.name] = outputs[_positions(outputs)]
+            targets[layer.role] = outputs[_positions(outputs)]
 
     with Tap(visit):
         original.module(images)
@@ -37,10 +37,12 @@ def record_targets(original: Network, images: Tensor) -> dict[str, Tensor]:
 
 
 @torch.no_grad()
-def refit(pruned: Network, targets: Mapping[str, Tensor], images: Tensor) -> Network:
+def refit(pruned: Network, targets: Mapping[Hashable, Tensor], images: Tensor) -> Network:
     """`targets` are those of the network that the last plan of `pruned` was applied to."""
     pruned = pruned.copy()
-    layers = [layer for layer in pruned.structure.layers if not layer.shared]
+    layers = [
+        layer for layer in pruned.structure.layers if layer.role in targets and not layer.shared
+    ]
     starts, ends = {layer.step for layer in layers}, {layer.end: layer for layer in layers}
     pending: dict[int, Invocation] = {}
     kept = pruned.plans[-1].outputs
@@ -49,7 +51,7 @@ def refit(pruned: Network, targets: Mapping[str, Tensor], images: Tensor) -> Net
         if call.step in starts:
             pending[call.step] = call
         if layer := ends.get(call.step):
-            target = targets[layer.name][:, kept.get(layer.name, slice(None))]
+            target = targets[layer.role][:, kept.get(layer.name, slice(None))]
             _repair(pruned.module, layer, pending.pop(layer.step), call.result, target)
 
     with Tap(visit):

@@ -5,8 +5,7 @@ from torch import Tensor
 from compress import progress
 from compress.data.views import Views
 from compress.errors import InputError, did_you_mean
-from compress.networks.load import require_runs
-from compress.networks.network import Network
+from compress.networks.network import Network, runs
 from compress.recipe import Shrink
 from compress.shrink.depth import rank_blocks, removable_blocks
 from compress.shrink.groups import find_groups, plan_for
@@ -27,7 +26,7 @@ def shrink(network: Network, views: Views, options: Shrink) -> tuple[Network, Sh
         count = min(
             options.images, max(16, ACTIVATION_LIMIT // original.structure.largest_activation)
         )
-        images = views.render(range(count), original.preprocess)
+        images = original.render(views, range(count))
 
         drop = _choose_blocks(original, options, images[:BLOCK_IMAGES])
         update(0.2)
@@ -56,20 +55,13 @@ def _lower_resolution(network: Network, resolution: float) -> Network:
     else:
         wanted = side if resolution == 1 else round(side * resolution / 16) * 16
         wanted = min(side, max(wanted, SMALLEST_SIDE))
-    lowered = network.at(wanted)
-    try:
-        require_runs(lowered)
-    except InputError:
-        if resolution > 1:
-            raise InputError(
-                f"{network.architecture} does not run at {wanted} pixels. "
-                "Set shrink.resolution to 1."
-            ) from None
-        progress.note(
-            f"{network.architecture} does not run at {wanted} pixels; it stays at {side}."
-        )
-        return network
-    return lowered
+    if runs(lowered := network.at(wanted)):
+        return lowered
+    problem = f"{network.architecture} does not run at {wanted} pixels."
+    if resolution > 1:
+        raise InputError(f"{problem} Set shrink.resolution to 1.")
+    progress.note(f"{problem} It stays at {side}.")
+    return network
 
 
 def _choose_blocks(network: Network, options: Shrink, images: Tensor) -> list[str]:
@@ -107,21 +99,29 @@ def _choose_channels(
                 f"shrink.widths: {name} takes a multiple of {group.parts}, up to {group.width}."
             )
 
-    limits = {}
+    if not groups:
+        progress.note(
+            "No channel of this network can be cut safely; `edge-compress inspect` says why."
+        )
+    limits = []
     for key in ("macs", "parameters"):
         if (share := getattr(options, key)) < 1:
-            limits[key] = Limit(
-                layerwise_cost(groups, network.structure.by_layer(key)),
-                share * getattr(whole.structure, key),
+            cost = layerwise_cost(groups, network.structure.by_layer(key))
+            most = share * getattr(whole.structure, key)
+            least, full = (
+                cost({g.name: aligned(g, s, options.align) for g in groups}) for s in (0, 1)
             )
+            if most < least:
+                progress.note(
+                    f"shrink.{key} is out of reach, so it applies to the prunable part alone."
+                )
+                most = least + share * (full - least)
+            limits.append(Limit(cost, most))
 
     scores = channel_importance(network, groups, images)
     widths = {g.name: aligned(g, options.width, options.align) for g in groups} | options.widths
     free = [group for group in groups if group.name not in options.widths]
-    widths = narrow(free, scores, widths, list(limits.values()), options.align)
-    for key, limit in limits.items():
-        if limit.cost(widths) > limit.most:
-            progress.note(f"shrink.{key} is out of reach: every group is as narrow as it can be.")
+    widths = narrow(free, scores, widths, limits, options.align)
     kept = {g.name: best_channels(g, scores[g.name], widths[g.name]) for g in groups}
     return plan_for(groups, kept), {
         g.name: widths[g.name] for g in groups if widths[g.name] < g.width

@@ -1,5 +1,5 @@
 # What `edge-compress demo` runs.
-time: 170s
+time: 150s
 max_drop: 1.5
 shrink:
   macs: 0.18

@@ -153,3 +153,10 @@ def test_recentred_norms_compute_the_same_in_eval_and_nearly_so_in_training(view
 def test_a_new_head_is_fitted_without_training(teacher, views):
     blank = replace(with_new_head(teacher, 3), labels=teacher.labels[::-1])
     assert accuracy(fit_head(blank, views), views) > 0.9
+
+
+def test_an_untrained_network_keeps_its_initialisation(views):
+    student = replace(network_of(tiny(), 32), trained=False)
+    trained, _ = distill(None, student, views, Distill(steps=1, loss={"labels": 1}), Clock())
+    scales = [network.module[3].bn2.weight for network in (student, trained.network)]
+    assert torch.allclose(*scales, atol=1e-3)

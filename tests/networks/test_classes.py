@@ -63,3 +63,8 @@ def test_published_weights_are_cut_and_credited():
     cut = require_classes(whole, ["n01440764", "n03888257"], keep_all=False)
     assert torch.equal(cut.module.fc.weight, whole.module.fc.weight[[0, 701]])
     assert cut.credit == "timm/resnet18.a1_in1k (licence: apache-2.0)"
+
+
+def test_a_good_teacher_passes_when_one_class_dominates():
+    targets = (np.arange(96) < 2).astype(int)
+    assert check_answers("ab", targets, np.zeros(96, int)) is None

@@ -54,7 +54,7 @@ def test_a_pickled_model_is_refused_with_the_cure(tmp_path):
 
 def test_a_users_file_imports_what_lies_beside_it(tmp_path):
     (tmp_path / "my_layers.py").write_text("from support import tiny")
-    (tmp_path / "net.py").write_text("from my_layers import tiny\ndef make(): return tiny()")
+    (tmp_path / "net.py").write_text("def make():\n import my_layers\n return my_layers.tiny()")
     assert loaded(f"{tmp_path}/net.py:make", None).outputs == 3
 
 
@@ -92,3 +92,15 @@ def test_a_factory_counts_as_trained_only_if_it_loads_weights(tmp_path):
     )
     assert loaded(f"{tmp_path}/net.py:make", None).trained
     assert not loaded(TINY, None).trained
+
+
+def test_the_framing_can_be_stated():
+    assert loaded(TINY, None, resize="32,32").preprocess.resize == (32, 32)
+    assert loaded(TINY, None, resize="40").preprocess.resize == 40
+    with pytest.raises(InputError, match="at least the input size"):
+        loaded(TINY, None, resize=30)
+
+
+def test_a_forgotten_input_size_is_caught_even_if_the_model_runs():
+    with pytest.raises(InputError, match="--input-size"):
+        load("support:Tutorial", ModelOptions())

@@ -58,7 +58,7 @@ def test_a_file_from_windows_reads_the_same(tmp_path, encoding):
         ("- seed", "key: value"),
         ("seed: [", "not valid YAML"),
         ("format: 2", "format"),
-        ("time: 1m\ndistill: {steps: 5}", "distill.steps=null"),
+        ("time: 1m\ndistill: {steps: 5}", "time and distill.steps"),
         ("distill: {loss: {kd: 0}}", "at least one term"),
     ],
 )
@@ -66,3 +66,9 @@ def test_unclear_files_are_refused(tmp_path, text, message):
     (file := tmp_path / "r.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         load_recipe(file, NEEDED)
+
+
+def test_a_new_length_replaces_the_files(tmp_path):
+    (file := tmp_path / "r.yaml").write_text("distill: {steps: 5}")
+    assert load_recipe(file, NEEDED | {"time": "1m"}).distill.steps is None
+    assert load_recipe(file, NEEDED | {"distill": {"epochs": 2}}).distill.steps is None

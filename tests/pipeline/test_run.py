@@ -112,3 +112,11 @@ def test_nothing_is_overwritten_unasked(pruned, given, teacher_folder, tmp_path)
 def test_two_runs_cannot_share_a_folder(given):
     with claim(load_recipe("kd", given)), pytest.raises(InputError, match="Another command"):
         compress.run("kd", **given)
+
+
+def test_a_model_that_flattens_with_view_goes_all_the_way(photos, tmp_path):
+    given = {"data": photos, "out": tmp_path / "teacher", "input_size": 32}
+    compress.teach(model="support:Tutorial", train={"epochs": 60}, **given)
+    given |= {"teacher": str(given["out"]), "out": tmp_path / "run", "input": "uint8"}
+    report = compress.run("kd", distill={"steps": 3, "views": 0.6}, precision="float32", **given)
+    assert "saw 72 of the 120 training images" in " ".join(report.notes)

@@ -24,7 +24,7 @@ def test_the_interval_covers_the_truth():
 
 
 def test_balanced_accuracy_is_mean_recall():
-    targets, right = np.array([0, 0, 0, 0, 5]), np.array([1, 1, 1, 0, 0], bool)
+    targets, right = list("aaaab"), np.array([1, 1, 1, 0, 0], bool)
     assert balancing_weights(targets) @ right == approx((3 / 4 + 0) / 2)
 
 

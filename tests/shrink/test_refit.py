@@ -3,6 +3,7 @@ import torch
 from support import Residual, head, network_of, unit
 from timm.layers import Conv2dSame
 from torch import nn
+from torchvision.models.resnet import BasicBlock
 
 from compress.shrink.plan import Plan
 from compress.shrink.refit import record_targets, refit
@@ -56,3 +57,14 @@ def test_a_linear_layer_is_refit_and_the_original_is_untouched():
     )
     assert after < before / 100
     assert all(torch.equal(state[key], value) for key, value in network.module.state_dict().items())
+
+
+def test_a_lossless_cut_stays_lossless_where_a_branch_meets_a_projection():
+    projection = nn.Sequential(nn.Conv2d(32, 8, 1, bias=False), nn.BatchNorm2d(8))
+    network = network_of(
+        nn.Sequential(unit(3, 32), BasicBlock(32, 8, downsample=projection), head(8))
+    )
+    with torch.no_grad():
+        network.module[1].conv2.weight[:, 2:] = 0
+    plan = Plan(outputs={"1.conv1": [0, 1], "1.bn1": [0, 1]}, inputs={"1.conv2": [0, 1]})
+    assert max(errors(network, plan)) < 1e-10
