@@ -10,7 +10,7 @@ START_UP_SECONDS = 6
 @dataclass(frozen=True)
 class Clock:
     seconds: float = math.inf
-    started: float = field(default_factory=monotonic)
+    started: float = field(default_factory=lambda: monotonic())
 
     @classmethod
     def for_command(cls, seconds: float) -> "Clock":

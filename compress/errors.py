@@ -8,6 +8,10 @@ class InputError(Exception):
     """Something the user gave cannot be used. The message names the cause and the cure."""
 
 
+class DownloadError(InputError):
+    """Published weights cannot be fetched."""
+
+
 class StageError(Exception):
     """A stage gave a result that must not be shipped."""
 

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 DEFAULT_SECONDS = 600.0
+DEFAULT_MAX_DROP = 1.0
 MODEL_FORMS = (
     "timm:NAME, torchvision:NAME, builtin:NAME, file.py:factory, package.module:factory, "
     "or a folder that teach or run wrote"
@@ -64,6 +65,7 @@ def option(default: Any, description: str, **limits: Any) -> Any:
 
 class Shrink(Options):
     resolution: Positive = option(1, "Input size: pixels, or up to 1 a share of the present size.")
+    end: str | None = option(None, "Remove all that lies between this module and the head.")
     depth: Annotated[float, Field(ge=0, le=1)] = option(
         1, "Share of the residual blocks to keep. Those that matter least go."
     )
@@ -88,6 +90,10 @@ class Training(Options):
     batch: int = option(32, "Images a step.", ge=2)
     learning_rate: Positive = option(1e-3, "AdamW's peak learning rate.")
     weight_decay: Weight = option(0.05, "AdamW's weight decay.")
+    freeze: Annotated[float, Field(ge=0, lt=1)] = option(
+        0,
+        "Leave untrained the first layers, up to this share of the activations. Steps get faster.",
+    )
     augment: Augment = option(Augment(), "How views of an image differ.")
 
     @model_validator(mode="after")
@@ -123,6 +129,23 @@ class Distill(Training):
         "Views an image whose teacher outputs are cached; 0 runs the teacher at every step. "
         "Default: what a third of the time allows.",
     )
+
+
+class Round(Options):
+    """One turn of cutting and training, as the search writes it."""
+
+    shrink: Shrink = Shrink()
+    steps: int = Field(ge=0)
+    learning_rate: Positive = 1e-3
+    freeze: Annotated[float, Field(ge=0, lt=1)] = 0
+
+
+class Search(Options):
+    candidates: Annotated[list[str], Listed] = option(
+        [], "Pretrained networks to start from, besides the teacher."
+    )
+    more_candidates: Annotated[list[str], Listed] = option([], "Your additions to that list.")
+    margin: Weight = option(1, "Standard errors by which the drop on val must clear `max_drop`.")
 
 
 class ModelOptions(Options):
@@ -169,14 +192,20 @@ class Recipe(Job):
         None, "How to cut the student. Default: half width if it is the teacher and will train."
     )
     distill: Distill | None = option(None, "How to train the student. Default: no training.")
+    rounds: list[Round] = option(
+        [], "Turns of `shrink`, `steps`, `learning_rate` and `freeze`, as the search writes them."
+    )
+    search: Search | None = option(None, "Find the student for the budget, in place of `shrink`.")
     precision: Literal["auto", Precision] = option(
         "auto", "float32, int8-weights, int8, or auto for the one that measures best."
     )
-    calibration_images: Count = option(256, "Training images that set int8 activation ranges.")
+    calibration_images: Count = option(128, "Training images that static int8 is fitted on.")
     input: InputForm = option("float", "The file's input: float (normalised NCHW) or uint8 (NHWC).")
     threads: Count = option(1, "Threads at which latency is measured.")
     batch: Count = option(1, "Batch size at which latency is measured.")
-    max_drop: Weight | None = option(None, "Budget: points of accuracy that may be lost.")
+    max_drop: Weight | None = option(
+        None, "Budget: points of accuracy that may be lost. A search with no budget takes 1."
+    )
     latency: Milliseconds | None = option(None, "Budget: median latency, such as 2ms.")
     size: Megabytes | None = option(None, "Budget: file size, such as 1MB.")
     metric: Literal["top1", "balanced"] = option(
@@ -186,9 +215,34 @@ class Recipe(Job):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         self._check_length(self.distill, "distill")
+        if (self.search or self.rounds) and not self.distill:
+            raise ValueError("search and rounds need a distill section to train with")
+        if self.rounds and (self.search or self.shrink):
+            raise ValueError("rounds replace shrink and search; put the cuts inside them")
+        if (
+            self.searches
+            and self.distill
+            and (self.distill.steps or self.distill.epochs or self.distill.layers)
+        ):
+            raise ValueError(
+                "the search sets its own steps and layers; give it a time, or set shrink too"
+            )
         if self.student_weights and not self.student:
             raise ValueError("student_weights needs a student to load them into")
         return self
+
+    @property
+    def precisions(self) -> tuple[Precision, ...]:
+        return get_args(Precision) if self.precision == "auto" else (self.precision,)
+
+    @property
+    def has_budget(self) -> bool:
+        return any(limit is not None for limit in (self.max_drop, self.latency, self.size))
+
+    @property
+    def searches(self) -> bool:
+        """With both a search and a cut, the cut is what runs when no budget is given."""
+        return bool(self.search) and (self.has_budget or not self.shrink)
 
 
 class Lesson(Job):

@@ -81,3 +81,8 @@ def write_images(folder, count, classes=CLASSES, seed=0):
             picture = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
             picture.save(folder / name / f"{number}.png")
     return folder
+
+
+def hopeless():
+    """It sees only the mean colour, which says nothing of the pattern."""
+    return nn.Sequential(nn.Conv2d(3, 8, 1), head(8))

@@ -48,4 +48,5 @@ def _show(found: "Inspection") -> None:
     print_table(
         Table(["Removable block", "MACs"], [[n, share(m)] for n, m in found.blocks.items()])
     )
+    typer.echo(f"The head can move up to: {', '.join(found.ends)}")
     typer.echo(f"Stages end at: {', '.join(found.stages)}")

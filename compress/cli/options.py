@@ -16,7 +16,7 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Set any key, such as distill.epochs=20."),
 ]
-NOT_FLAGS = {"format", "shrink", "distill", "train"}
+NOT_FLAGS = {"format", "shrink", "distill", "rounds", "search", "train"}
 
 
 def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:

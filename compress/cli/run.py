@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def run(
     recipe: Annotated[
         str | None,
-        typer.Argument(help="prune (the default), kd, sp, bckd, quantize or a YAML file."),
+        typer.Argument(help="auto (the default), prune, kd, sp, bckd, quantize or a YAML file."),
     ] = None,
     *,
     settings: Settings = None,

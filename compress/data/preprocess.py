@@ -1,11 +1,14 @@
 """The one definition of how a picture becomes a network's input."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 from PIL import Image
 from pydantic import BaseModel
 
+from compress.data.decode import decode
 from compress.recipe import Interpolation
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -57,6 +60,10 @@ class Preprocess(BaseModel, frozen=True):
         return np.atleast_3d(np.asarray(image))[
             top : top + self.size[0], left : left + self.size[1]
         ]
+
+    def read(self, files: Sequence[Path]) -> np.ndarray:
+        """A uint8 NHWC batch."""
+        return np.stack([self.pixels(decode(file)) for file in files])
 
     def affine(self) -> tuple[np.ndarray, np.ndarray]:
         """The scale and shift, one a channel, that normalise pixels in 0..255."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from torch import Tensor, nn
 
@@ -18,30 +18,29 @@ class Outputs(NamedTuple):
     features: list[Tensor]  # each batch x channels x height x width
 
 
-class Pairs(NamedTuple):
-    teacher: list[str]
-    student: list[str]
-
-
-def pair_layers(teacher: Network, student: Network, options: Distill) -> Pairs:
-    """The layers that the feature terms compare: those named, or else the ends of stages."""
+def feature_layers(
+    network: Network, role: Literal["teacher", "student"], options: Distill
+) -> list[str]:
+    """This network's side of the layer pairs: those named, or else the ends of its last stages."""
     if not (options.loss.sp or options.loss.feature_maps or options.loss.pooled_features):
-        return Pairs([], [])
-    if not options.layers:
-        ends = teacher.structure.stages, student.structure.stages
-        if not (count := min(options.stages, *map(len, ends))):
-            raise InputError("Found no feature maps to compare. Name them in distill.layers.")
-        return Pairs(ends[0][-count:], ends[1][-count:])
-    pairs = Pairs(list(options.layers), list(options.layers.values()))
-    for role, network, names in zip(Pairs._fields, (teacher, student), pairs, strict=True):
-        for name in names:
-            if name not in network.structure.modules:
-                raise InputError(
-                    f"distill.layers: the {role} has no layer {name!r} that runs once."
-                    f"{did_you_mean(name, network.structure.modules)} "
-                    f"Its stages end at {', '.join(network.structure.stages)}."
-                )
-    return pairs
+        return []
+    structure = network.structure
+    named = options.layers.keys() if role == "teacher" else options.layers.values()
+    if not (names := list(named) or structure.stages[-options.stages :]):
+        raise InputError(f"Found no feature maps in the {role}. Name them in distill.layers.")
+    for name in names:
+        if name not in structure.modules:
+            raise InputError(
+                f"distill.layers: the {role} has no layer {name!r} that runs once."
+                f"{did_you_mean(name, structure.modules)} "
+                f"Its stages end at {', '.join(structure.stages)}."
+            )
+    return names
+
+
+def pair_features(student: Outputs, teacher: Outputs) -> list[tuple[Tensor, Tensor]]:
+    """Counted from the last, since one network may have more stages than the other."""
+    return list(zip(reversed(student.features), reversed(teacher.features), strict=False))
 
 
 def forward(module: nn.Module, images: Tensor, layers: Sequence[str]) -> Outputs:

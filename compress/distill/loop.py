@@ -1,9 +1,9 @@
 """The one training loop, for students and for `teach`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -11,7 +11,7 @@ from torch.nn.modules.dropout import _DropoutNd
 
 from compress import progress
 from compress.data.views import Views
-from compress.distill.features import forward
+from compress.distill.features import feature_layers, forward
 from compress.distill.objective import Objective
 from compress.distill.schedule import Schedule, batches
 from compress.distill.teacher import Teacher
@@ -32,23 +32,25 @@ def train(
     options: Distill,
     schedule: Schedule,
     teacher: Teacher | None = None,
-    layers: Sequence[str] = (),
 ) -> Trained:
     student = student.copy()
-    module = student.module.requires_grad_().to(memory_format=student.layout)
+    module = student.module.to(memory_format=student.layout)
     labels = torch.from_numpy(views.split.targets(student.labels))
-    stream = batches(len(views), teacher.cached if teacher else None, options.batch, views.seed)
+    layers = feature_layers(student, "student", options)
+    # Each round of cutting and training draws other batches.
+    seed = views.seed + 2**32 * len(student.plans)
+    stream = batches(len(views), teacher.cached if teacher else None, options.batch, seed)
 
-    torch.manual_seed(views.seed)
+    torch.manual_seed(seed)
     sample = next(stream)
     with torch.no_grad():
         outputs = forward(module, student.render(views, sample), layers)
     objective = Objective(options, outputs, teacher(sample) if teacher else None)
-    parameters = [*module.parameters(), *objective.parameters()]
+    _start_training(student, options.freeze)
+    parameters = [p for p in (*module.parameters(), *objective.parameters()) if p.requires_grad]
     optimiser = _optimiser(parameters, options.weight_decay)
 
     losses: list[dict[str, float]] = []
-    _start_training(module)
     with progress.task("Distilling" if teacher else "Training") as update:
         for rate, batch in zip(schedule, stream, strict=False):
             outputs = forward(module, student.render(views, batch), layers)
@@ -68,7 +70,7 @@ def train(
             losses.append({name: term.item() for name, term in terms.items()})
             update(len(losses) / schedule.steps)
     optimiser.zero_grad()
-    module.eval().to(memory_format=torch.contiguous_format)
+    module.requires_grad_().eval().to(memory_format=torch.contiguous_format)
     return Trained(replace(student, trained=True), losses)
 
 
@@ -82,8 +84,15 @@ def _optimiser(parameters: list[nn.Parameter], decay: float) -> torch.optim.Opti
     return torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=decay, fused=True)
 
 
-def _start_training(module: nn.Module) -> None:
+def _start_training(network: Network, freeze: float) -> None:
     """Only norms and dropout change mode, so auxiliary heads, which pruning never saw, stay off."""
-    for part in module.modules():
-        if isinstance(part, _BatchNorm | _DropoutNd):
+    layers = network.structure.layers
+    sizes = np.cumsum([layer.outputs for layer in layers])
+    early = layers[: np.searchsorted(sizes, freeze * sizes[-1], side="right")]
+    frozen = {name for layer in early for name in (layer.name, layer.norm)}
+    network.module.requires_grad_()
+    for name, part in network.module.named_modules():
+        if name in frozen:
+            part.requires_grad_(False)
+        elif isinstance(part, _BatchNorm | _DropoutNd):
             part.train()

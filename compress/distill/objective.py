@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from compress.distill.features import Outputs
+from compress.distill.features import Outputs, pair_features
 from compress.distill.losses.feature_maps import FeatureMapLoss
 from compress.distill.losses.kd import soft_target_loss
 from compress.distill.losses.pooled_features import PooledFeatureLoss
@@ -22,7 +22,7 @@ class Objective(nn.Module):
         super().__init__()
         self.weights = {term: weight for term, weight in options.loss if weight}
         self.temperature = options.temperature
-        pairs = list(zip(student.features, teacher.features, strict=True)) if teacher else []
+        pairs = pair_features(student, teacher) if teacher else []
         self.adapted = nn.ModuleDict(
             {
                 term: nn.ModuleList(loss(*pair) for pair in pairs)
@@ -43,7 +43,7 @@ class Objective(nn.Module):
         assert teacher
         if term == "kd":
             return soft_target_loss(student.logits, teacher.logits, self.temperature)
-        pairs = list(zip(student.features, teacher.features, strict=True))
+        pairs = pair_features(student, teacher)
         if term == "sp":
             return torch.stack([similarity_loss(*pair) for pair in pairs]).sum()
         losses = zip(self.adapted[term].children(), pairs, strict=True)

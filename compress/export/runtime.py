@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 
-from compress.data.decode import decode
 from compress.data.preprocess import Preprocess
 from compress.data.splits import Split
 from compress.errors import InputError
@@ -50,9 +49,6 @@ class Classifier:
                 "Use a file that edge-compress wrote."
             ) from error
 
-    def pixels(self, files: Sequence[Path]) -> np.ndarray:
-        return np.stack([self.preprocess.pixels(decode(file)) for file in files])
-
     def feed(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
         takes_pixels = self.input.type == "tensor(uint8)"
         return {self.input.name: pixels if takes_pixels else self.preprocess.normalise(pixels)}
@@ -63,7 +59,7 @@ class Classifier:
     def logits(self, files: Sequence[Path], title: str = "Classifying") -> np.ndarray:
         # One single-threaded call a core gets through more images than one call on all cores.
         return np.concatenate(
-            map_chunks(lambda part: self.run(self.pixels(part)), files, BATCH, title)
+            map_chunks(lambda part: self.run(self.preprocess.read(part)), files, BATCH, title)
         )
 
     def right(self, split: Split, title: str = "Classifying") -> np.ndarray:

@@ -36,7 +36,7 @@ def export_checked(
 
 def check_parity(network: Network, model: bytes, files: Sequence[Path]) -> float:
     classifier = Classifier(model)
-    pixels = classifier.pixels(files[:PARITY_IMAGES])
+    pixels = network.preprocess.read(files[:PARITY_IMAGES])
     expected = network.logits(torch.from_numpy(network.preprocess.normalise(pixels))).numpy()
     error = float(
         np.abs(classifier.run(pixels) - expected).max() / (np.abs(expected).max() + 1e-12)

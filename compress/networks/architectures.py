@@ -14,7 +14,7 @@ from torch import nn
 
 from compress import progress
 from compress.data.preprocess import Preprocess
-from compress.errors import InputError, did_you_mean
+from compress.errors import DownloadError, InputError, did_you_mean
 from compress.networks.network import Network
 from compress.recipe import MODEL_FORMS
 
@@ -88,7 +88,7 @@ def _fetch(create: Any, name: str, credit: str | None, **options: Any) -> Any:
     try:
         return create(name, **options)
     except OSError as error:
-        raise InputError(
+        raise DownloadError(
             f"Cannot download the weights of {name}: {error}\n"
             "Check the connection, or pass a checkpoint of your own."
         ) from error

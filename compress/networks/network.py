@@ -24,6 +24,7 @@ class Network:
     labels: tuple[str, ...] = ()  # empty while the outputs have no names
     plans: tuple[Plan, ...] = ()  # the cuts made since, in order
     trained: bool = False  # whether it was loaded with weights that have learnt something
+    blank_head: bool = False  # whether its last layer has yet to be fitted to its features
     credit: str | None = None  # source and licence of published weights
     layout: torch.memory_format = torch.channels_last  # the faster one, unless the module objects
 

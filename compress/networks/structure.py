@@ -1,7 +1,8 @@
 """A network's layers, residual blocks and stages, found from its data flow and not its class."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
@@ -22,6 +23,8 @@ class Layer:
     norm: str | None  # the BatchNorm that alone reads its output
     macs: int
     parameters: int
+    outputs: int  # elements an image
+    depthwise: bool
     shared: bool  # it runs more than once in a pass
     sums: bool = False  # it ends a residual branch
 
@@ -35,22 +38,27 @@ class Layer:
 class Structure:
     layers: list[Layer]
     blocks: list[str]  # modules that add something to their input, and so can be removed
+    gates: list[str]  # modules that scale their input, such as squeeze-and-excite
+    exits: dict[str, list[str]]  # modules that the head could read, and the modules that would go
     stages: list[str]  # the module that ends each spatial size, in order
-    modules: set[str]  # those that run once and give a tensor
+    modules: dict[str, tuple[int, ...]]  # the output shapes of those that run once
     outputs: int
     macs: int
     parameters: int
     largest_activation: int  # elements an image
 
-    def by_layer(self, cost: str) -> Counter[str]:
-        """The `macs` or `parameters` of each layer."""
-        totals: Counter[str] = Counter()
+    def by_layer(self, cost: Callable[[Layer], float]) -> dict[str, float]:
+        totals: dict[str, float] = defaultdict(float)
         for layer in self.layers:
-            totals[layer.name] += getattr(layer, cost)
+            totals[layer.name] += cost(layer)
         return totals
 
+    def within(self, *modules: str) -> list[Layer]:
+        prefixes = tuple(f"{module}." for module in modules)
+        return [layer for layer in self.layers if f"{layer.name}.".startswith(prefixes)]
+
     def macs_within(self, module: str) -> int:
-        return sum(layer.macs for layer in self.layers if layer.name.startswith(f"{module}."))
+        return sum(layer.macs for layer in self.within(module))
 
 
 def read_structure(module: nn.Module, example: Tensor) -> Structure:
@@ -62,9 +70,11 @@ def read_structure(module: nn.Module, example: Tensor) -> Structure:
     layers = _layers(module, run, len(example))
     return Structure(
         layers=layers,
-        blocks=_blocks(run, calls),
+        blocks=_bypassed(run, calls, "add"),
+        gates=_bypassed(run, calls, "mul"),
+        exits=_exits(run, calls, layers),
         stages=_stages(run, calls),
-        modules={call.name for call in calls},
+        modules={call.name: run.operations[call.output].shape for call in calls},
         outputs=run.output.shape[1],
         macs=sum(layer.macs for layer in layers) + _attention_macs(run) // len(example),
         parameters=run.parameters,
@@ -93,6 +103,8 @@ def _layers(module: nn.Module, run: Trace, batch: int) -> list[Layer]:
             norm=norm.owner if norm else None,
             macs=math.prod(op.shape) * part.weight[0].numel() // batch,
             parameters=part.weight.numel(),
+            outputs=math.prod(op.shape) // batch,
+            depthwise=part.weight.shape[1] == 1 and getattr(part, "groups", 1) > 1,
             shared=uses[op.owner] > 1 or bool(norm and uses[norm.owner] > 1),
         )
         # Where a branch and a projection meet, the sum goes to the one with the later input.
@@ -114,31 +126,65 @@ def _attention_macs(run: Trace) -> int:
     return macs
 
 
-def _blocks(run: Trace, calls: list[Call]) -> list[str]:
+def _bypassed(run: Trace, calls: list[Call], join: str) -> list[str]:
+    """The innermost modules that join their own input to a result of theirs."""
     blocks = []
     claimed: set[int] = set()
     for call in calls:
         source = run.operations[call.input]
         inside = range(call.first, call.output + 1)
-        sums = {
+        joins = {
             user.step
             for user in source.users
-            if user.kind == "add" and len(user.inputs) == 2 and user.step in inside
+            if user.kind == join and len(user.inputs) == 2 and user.step in inside
         }
-        if sums - claimed and source.shape == run.operations[call.output].shape:
+        weighted = (
+            any(op.owner for step, op in run.operations.items() if step in inside)
+            if joins
+            else False
+        )
+        if weighted and joins - claimed and source.shape == run.operations[call.output].shape:
             blocks.append(call.name)
-            claimed |= sums
+            claimed |= joins
     return blocks
 
 
-def _stages(run: Trace, calls: list[Call]) -> list[str]:
-    # The trunk is the steps that everything flows through: no earlier result is used after them.
+def _trunk(run: Trace) -> set[int]:
+    """The steps that everything flows through: no earlier result is used after them."""
     trunk, reach = set(), 0
     for step, op in run.operations.items():
         if reach <= step:
             trunk.add(step)
         reach = max([reach, *(user.step for user in op.users)])
+    return trunk
 
+
+def _exits(run: Trace, calls: list[Call], layers: list[Layer]) -> dict[str, list[str]]:
+    def after(step: int) -> list[str]:
+        """What lies between a step and the head, except for pooling and flattening."""
+        going = {
+            call.name
+            for call in calls
+            if step < call.first <= call.output < layers[-1].step
+            and (
+                run.operations[call.input].shape == run.operations[call.output].shape
+                or any(call.first <= layer.step <= call.output for layer in layers)
+            )
+        }
+        inner = {name for name in going if any(name.startswith(f"{outer}.") for outer in going)}
+        return sorted(going - inner)
+
+    trunk, feeding = _trunk(run), {layer.step for layer in layers[:-1]}
+    names = {}
+    for call in calls:  # Outer modules come later, and lend their shorter names.
+        op = run.operations[call.output]
+        if op.step in trunk and len(op.shape) == 4 and feeding & {user.step for user in op.users}:
+            names[op.step] = call.name
+    return {name: after(step) for step, name in sorted(names.items())}
+
+
+def _stages(run: Trace, calls: list[Call]) -> list[str]:
+    trunk = _trunk(run)
     ends: dict[int, Call] = {}
     for call in calls:
         shape = run.operations[call.output].shape

@@ -12,6 +12,7 @@ from compress.recipe import InputForm, Recipe
 from compress.targets.timing import timing_seconds
 
 OVERHEAD = 4  # seconds: the quantizer's graph passes, naming the hardware, writing
+UNKNOWN_STUDENT = 0.005  # seconds an image on one core, decoding included
 
 
 @dataclass
@@ -39,9 +40,15 @@ class Finishing:
         return self.export_seconds + images * self.paces[-1]
 
     def seconds_to_publish(self, recipe: Recipe, val: int, test: int) -> float:
-        """The same, with the choice of its precision and the report."""
-        teacher, student = self.paces[0], self.paces[-1]
-        student_passes = 3 * (val + test) + 4 * recipe.calibration_images
+        """The same, with the choice of its precision and the report.
+
+        Before any student exists, one is assumed that is a few times faster than the teacher.
+        """
+        teacher = self.paces[0]
+        student = (
+            self.paces[-1] if len(self.paces) > 1 else min(teacher / 3, UNKNOWN_STUDENT / cores())
+        )
+        student_passes = 3 * (val + test) + 10 * recipe.calibration_images
         call = cores() * recipe.batch
         timing = timing_seconds(call * (teacher + 3 * student)) + timing_seconds(call * 2 * student)
-        return self.seconds_to_score(student_passes) + test * teacher + timing + OVERHEAD
+        return self.export_seconds + student_passes * student + test * teacher + timing + OVERHEAD

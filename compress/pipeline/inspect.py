@@ -35,6 +35,7 @@ class Inspection(BaseModel):
     operator_ms: dict[str, float]
     groups: list[GroupSummary]
     blocks: dict[str, int]  # the MACs of each removable block
+    ends: list[str]  # where the head could move up to
     stages: list[str]
 
 
@@ -46,7 +47,7 @@ def inspect(teacher: str, pretrained: bool = True, **options: Any) -> Inspection
         groups, blocks = find_groups(network), removable_blocks(network)
     with progress.task("Exporting"):
         model = export(network).SerializeToString()
-    macs = structure.by_layer("macs")
+    macs = structure.by_layer(lambda layer: layer.macs)
     return Inspection(
         architecture=network.architecture,
         preprocess=network.preprocess,
@@ -60,11 +61,12 @@ def inspect(teacher: str, pretrained: bool = True, **options: Any) -> Inspection
             GroupSummary(
                 name=group.name,
                 width=group.width,
-                macs=sum(macs[name] for name in {*group.inputs, *group.outputs}),
+                macs=round(sum(macs[name] for name in {*group.inputs, *group.outputs})),
                 left_whole=group.fixed,
             )
             for group in groups
         ],
         blocks={block: structure.macs_within(block) for block in blocks},
+        ends=list(structure.exits),
         stages=structure.stages,
     )

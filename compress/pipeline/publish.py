@@ -1,45 +1,25 @@
 """The end of a run: measure its files, judge them, and write the folder."""
 
-from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
 
 import yaml
 
-from compress.clock import Clock
-from compress.data.splits import Data
-from compress.export.stage import Exported
 from compress.networks.saved import network_files
 from compress.pipeline.folder import write_results
 from compress.pipeline.measure import measure_stages
 from compress.pipeline.recipes import replayable
-from compress.recipe import Recipe
+from compress.pipeline.state import RunState
 from compress.report.accuracy import balancing_weights, compare
 from compress.report.judge import check_budget, collapsed_classes
 from compress.report.page import render_page
-from compress.report.schema import Form, Report
-from compress.targets.cpu import Cpu
+from compress.report.schema import Report
 
 CURVE_POINTS = 100
 
 
-@dataclass
-class Outcome:
-    """What the stages leave behind."""
-
-    recipe: Recipe  # with every choice that they made written in
-    notes: list[str]
-    files: dict[str, Exported] = field(default_factory=dict)  # by stage, the teacher first
-    forms: list[Form] = field(default_factory=list)
-    losses: list[dict[str, float]] = field(default_factory=list)
-
-    def chose(self, **choices: Any) -> None:
-        self.recipe = self.recipe.model_copy(update=choices)
-
-
-def publish(outcome: Outcome, data: Data, clock: Clock) -> Report:
-    report = _report(outcome, data, clock)
-    teacher, *_, final = outcome.files.values()
+def publish(state: RunState) -> Report:
+    report = _report(state)
+    teacher, *_, final = state.files.values()
     recipe_yaml = yaml.safe_dump(report.recipe, sort_keys=False, allow_unicode=True)
     files = {
         "model.onnx": final.model,
@@ -48,23 +28,22 @@ def publish(outcome: Outcome, data: Data, clock: Clock) -> Report:
         "report.html": render_page(report, recipe_yaml).encode(),
         **network_files(final.network),
     }
-    write_results(outcome.recipe.out, files, report.model_dump_json(indent=2))
+    write_results(state.recipe.out, files, report.model_dump_json(indent=2))
     return report
 
 
-def _report(outcome: Outcome, data: Data, clock: Clock) -> Report:
-    recipe = outcome.recipe
-    target = Cpu(recipe.threads, recipe.batch)
-    stages, right = measure_stages(outcome.files, data.test, target)
+def _report(state: RunState) -> Report:
+    recipe, data, target = state.recipe, state.data, state.target
+    stages, right = measure_stages(state.files, data.test, target)
     teacher, final = stages[0], stages[-1]
     weights = balancing_weights(data.test.names) if recipe.metric == "balanced" else None
     drop = compare(right[0], right[-1], weights)
     budget = check_budget(recipe, drop, final)
 
-    notes = [*outcome.notes, *collapsed_classes(data.test, right[0], right[-1])]
-    credits = dict.fromkeys(file.network.credit for file in outcome.files.values())
+    notes = [*state.notes, *collapsed_classes(data.test, right[0], right[-1])]
+    credits = dict.fromkeys(file.network.credit for file in state.files.values())
     notes += [f"Pretrained weights: {credit}." for credit in credits if credit]
-    if outcome.forms:
+    if state.forms:
         notes.append(
             "The precision was chosen on this CPU; on another, such as Arm, it may differ."
         )
@@ -76,13 +55,14 @@ def _report(outcome: Outcome, data: Data, clock: Clock) -> Report:
         within_budget=all(check.met for check in budget),
         budget=budget,
         stages=stages,
-        forms=outcome.forms,
+        forms=state.forms,
+        candidates=state.candidates,
         conditions=target.conditions(),
         images={"train": len(data.train), "val": len(data.val), "test": len(data.test)},
-        losses=_curves(outcome.losses),
+        losses=_curves(state.losses),
         notes=notes,
         recipe=replayable(recipe),
-        seconds=clock.elapsed,
+        seconds=state.clock.elapsed,
     )
 
 

@@ -10,11 +10,11 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from compress.errors import InputError, did_you_mean
-from compress.recipe import Options, Recipe
+from compress.recipe import DEFAULT_MAX_DROP, Options, Recipe
 
 Schema = TypeVar("Schema", bound=Options)
 NAMED = Path(str(resources.files("compress.pipelines")))
-DEFAULT = "prune"
+DEFAULT = "auto"
 LENGTHS = {"steps", "epochs"}
 
 
@@ -32,7 +32,12 @@ def load_recipe(source: str | Path | None, overrides: Mapping[str, Any]) -> Reci
         raise InputError(
             f"{file} must hold lines of `key: value`, such as `teacher: timm:resnet18`."
         )
-    return validate(Recipe, merge(_without_old_length(values, overrides), overrides))
+    if overrides.get("shrink"):  # The user has chosen the cut, which leaves nothing to search for.
+        values.pop("search", None)
+    recipe = validate(Recipe, merge(_without_old_length(values, overrides), overrides))
+    if recipe.searches and not recipe.has_budget:
+        return recipe.model_copy(update={"max_drop": DEFAULT_MAX_DROP})
+    return recipe
 
 
 def _without_old_length(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -98,9 +103,15 @@ def _explain(schema: type[Options], problem: ErrorDetails) -> str:
     path = [str(part) for part in problem["loc"]]
     key = ".".join(path)
     if problem["type"] == "missing":
-        return f"{key}: missing. Pass --{key}, or set it in the recipe."
+        return (
+            f"{key}: missing. Pass --{key}, or set it in the recipe."
+            if len(path) == 1
+            else f"{key}: missing."
+        )
     if problem["type"] == "extra_forbidden":
         for section in path[:-1]:
+            if section.isdigit():  # a position in a list
+                continue
             kind: Any = schema.model_fields[section].annotation
             schema = (get_args(kind) or [kind])[0]
         return f"{key}: no such option.{did_you_mean(path[-1], schema.model_fields)}"

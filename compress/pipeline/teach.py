@@ -13,12 +13,13 @@ from compress.distill.stage import distill
 from compress.export.runtime import Classifier
 from compress.networks.load import load
 from compress.networks.saved import network_files
+from compress.networks.students import with_labels
 from compress.pipeline.allocator import keep_freed_memory
 from compress.pipeline.finishing import Finishing
 from compress.pipeline.folder import claim, write_results
-from compress.pipeline.prepare import with_labels
 from compress.pipeline.recipes import validate
 from compress.recipe import DEFAULT_SECONDS, Distill, Lesson
+from compress.shrink.head_fit import fit_head
 
 # From scratch a network needs long strides; published weights would be ruined by them.
 SCRATCH_RATE, FINE_TUNING_RATE = 5e-3, 5e-4
@@ -45,7 +46,9 @@ def teach(**options: Any) -> Taught:
         data = read_data(lesson.data)
         network = load(lesson.model, lesson, lesson.pretrained)
         views = Views(data.train, network.preprocess, lesson.train.augment, lesson.seed, lesson.out)
-        network = with_labels(network, data.classes, views)
+        network = with_labels(network, data.classes)
+        if network.blank_head:
+            network = fit_head(network, views)
 
         # A network that cannot be exported is no use to `run`, so find that out first.
         finishing = Finishing(data.val.files, "float")

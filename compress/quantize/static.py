@@ -1,18 +1,20 @@
 """Static int8: weights and activations, on ONNX Runtime's quantizer."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from copy import deepcopy
 from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import onnx
 from onnxruntime import quantization
 from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 
 from compress.export.graph import finish
+from compress.quantize.equalise import equalise
+from compress.quantize.observe import Feed
+from compress.quantize.rounding import compensate_rounding
 
-Feed = dict[str, np.ndarray]
 # Operators with an integer kernel, and those that pass integers through.
 OPERATORS = [
     *("Conv", "Gemm", "MatMul", "Add", "Mul", "Concat", "Sigmoid", "AveragePool"),
@@ -20,16 +22,18 @@ OPERATORS = [
 ]
 
 
-def quantize_static(float_model: bytes, calibration: Iterable[Feed]) -> bytes:
+def quantize_static(float_model: bytes, calibration: Callable[[], Iterable[Feed]]) -> bytes:
+    """`calibration` starts a new pass over the images at each call."""
     model = onnx.load_from_string(float_model)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
+    equalise(model, calibration())
     add_pre_process_metadata(model)  # The exporter has already folded and fused what it asks for.
     with TemporaryDirectory() as folder:
         output = Path(folder, "int8.onnx")
         quantization.quantize_static(
-            model,
+            deepcopy(model),  # It moves the weights of the model that it is given to disk.
             output,
-            _Reader(calibration),
+            _Reader(calibration()),
             op_types_to_quantize=OPERATORS,
             nodes_to_exclude=_before_first_layer(model),
             per_channel=True,
@@ -38,9 +42,10 @@ def quantize_static(float_model: bytes, calibration: Iterable[Feed]) -> bytes:
             # Without VNNI, x86 sums two uint8 x int8 products in 16 bits. 2 x 255 x 64 fits.
             reduce_range=True,
         )
-        model = onnx.load(output)
-    onnx.helper.set_model_props(model, metadata)
-    return finish(model).SerializeToString()
+        quantized = onnx.load(output)
+    compensate_rounding(quantized, model, calibration())
+    onnx.helper.set_model_props(quantized, metadata)
+    return finish(quantized).SerializeToString()
 
 
 def _before_first_layer(model: onnx.ModelProto) -> list[str]:

@@ -12,9 +12,19 @@ COLLAPSE = 15  # points of recall
 
 def check_budget(recipe: Recipe, drop: Drop, final: Stage) -> list[Check]:
     lines = (
-        ("max_drop", recipe.max_drop, drop.points, "Shrink less, or give more --time."),
-        ("latency", recipe.latency, final.latency.p50, "Lower shrink.resolution or shrink.macs."),
-        ("size", recipe.size, final.size_mb, "Lower shrink.parameters."),
+        ("max_drop", recipe.max_drop, drop.points, "More --time or more val images would help."),
+        (
+            "latency",
+            recipe.latency,
+            final.latency.p50,
+            "Let `auto` search, with more --time, or lower shrink.macs.",
+        ),
+        (
+            "size",
+            recipe.size,
+            final.size_mb,
+            "Let `auto` search, with more --time, or lower shrink.parameters.",
+        ),
     )
     checks = []
     for name, limit, measured, cure in lines:

@@ -35,6 +35,20 @@ class Form(BaseModel):
     accurate: bool
 
 
+class Candidate(BaseModel):
+    """A student that the search trained, scored on `val`."""
+
+    origin: str
+    resolution: tuple[int, int]
+    macs: int
+    steps: int
+    val_top1: float
+    val_drop: float  # by the search's soft score
+    latency_ms: float
+    measured: bool  # If not, the latency is an estimate and the scores are PyTorch's.
+    chosen: bool
+
+
 class Check(BaseModel):
     """One line of the budget."""
 
@@ -55,6 +69,7 @@ class Report(BaseModel):
     budget: list[Check]
     stages: list[Stage]  # the teacher first, the file that ships last
     forms: list[Form]
+    candidates: list[Candidate] = []
     conditions: Conditions
     images: dict[str, int]
     losses: dict[str, list[float]]

@@ -52,6 +52,20 @@ def form_table(report: Report) -> Table:
     return Table(columns, rows)
 
 
+def frontier_table(report: Report) -> Table:
+    """The candidates that no other beats on both counts, and the chosen one; the fastest first."""
+    rows, best = [], float("inf")
+    for each in sorted(report.candidates, key=lambda each: each.latency_ms):
+        if each.val_drop < best or each.chosen:
+            best = min(best, each.val_drop)
+            latency = figure(each.latency_ms) + ("" if each.measured else " (estimate)")
+            scores = f"{each.val_top1:.1f}", f"{each.val_drop:.1f}"
+            rows.append(
+                [each.origin, str(min(each.resolution)), latency, *scores, "chosen" * each.chosen]
+            )
+    return Table(["Cut from", "Input", "ms", "Val top-1", "Val drop", ""], rows)
+
+
 def recall_table(report: Report, most: int = 20) -> Table:
     before, after = report.stages[0].recalls, report.stages[-1].recalls
     names = sorted(before, key=lambda name: after[name] - before[name])[:most]

@@ -1,5 +1,7 @@
 """Choosing the residual blocks that a network misses least."""
 
+from dataclasses import replace
+
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -9,8 +11,12 @@ from compress.shrink.plan import Plan
 
 
 def removable_blocks(network: Network) -> list[str]:
-    """The blocks whose parent can call something plain in their place."""
-    return [name for name in network.structure.blocks if runs(network.cut(Plan(drop=[name])))]
+    """The blocks and gates whose parent can call something plain in their place."""
+    return [
+        name
+        for name in (*network.structure.blocks, *network.structure.gates)
+        if runs(network.cut(Plan(drop=[name])))
+    ]
 
 
 def rank_blocks(network: Network, blocks: list[str], images: Tensor) -> list[str]:
@@ -27,3 +33,13 @@ def rank_blocks(network: Network, blocks: list[str], images: Tensor) -> list[str
         return divergence / (1 + network.structure.macs_within(block))
 
     return sorted(blocks, key=price)
+
+
+def ended_at(network: Network, exit: str) -> Network | None:
+    """The network with its head moved up to read `exit`, and so in need of fitting again."""
+    structure = network.structure
+    head, width = structure.layers[-1].name, structure.modules[exit][1]
+    if width > network.module.get_parameter(f"{head}.weight").shape[1]:
+        return None
+    ended = network.cut(Plan(drop=structure.exits[exit], inputs={head: list(range(width))}))
+    return replace(ended, blank_head=True) if runs(ended) else None

@@ -1,14 +1,20 @@
 """The shrink stage: lower the resolution, remove blocks, remove channels, refit."""
 
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
 from torch import Tensor
 
 from compress import progress
 from compress.data.views import Views
 from compress.errors import InputError, did_you_mean
 from compress.networks.network import Network, runs
+from compress.networks.structure import Layer
 from compress.recipe import Shrink
-from compress.shrink.depth import rank_blocks, removable_blocks
+from compress.shrink.depth import ended_at, rank_blocks, removable_blocks
 from compress.shrink.groups import find_groups, plan_for
+from compress.shrink.head_fit import fit_head
 from compress.shrink.importance import channel_importance
 from compress.shrink.plan import Plan
 from compress.shrink.refit import record_targets, refit
@@ -19,38 +25,62 @@ ACTIVATION_LIMIT = 2**26  # floats in one activation of the refit's single batch
 BLOCK_IMAGES = 64
 
 
-def shrink(network: Network, views: Views, options: Shrink) -> tuple[Network, Shrink]:
+class Allowance(NamedTuple):
+    """A ceiling on a cost that is summed over layers."""
+
+    cost: Callable[[Layer], float]
+    most: float
+
+
+def shrink(
+    network: Network, views: Views, options: Shrink, allowances: Sequence[Allowance] = ()
+) -> tuple[Network, Shrink]:
     """The smaller network, and explicit options that make the same cut again."""
     with progress.task("Pruning") as update:
-        original = _lower_resolution(network, options.resolution)
-        count = min(
-            options.images, max(16, ACTIVATION_LIMIT // original.structure.largest_activation)
-        )
+        original = _end(_resize(network, options.resolution), options.end)
+        if original.blank_head:
+            original = fit_head(original, views)
+        largest = original.structure.largest_activation
+        count = min(options.images, max(16, ACTIVATION_LIMIT // largest))
         images = original.render(views, range(count))
 
         drop = _choose_blocks(original, options, images[:BLOCK_IMAGES])
         update(0.2)
-        plan, widths = _choose_channels(original.cut(Plan(drop=drop)), network, options, images)
-        student = original.cut(plan.model_copy(update={"drop": drop}))
+        allowances = [*allowances, *_shares(network, options)]
+        plan, widths = _choose_channels(original.cut(Plan(drop=drop)), options, allowances, images)
         update(0.6)
+        student = original.cut(plan.model_copy(update={"drop": drop}))
         if options.refit and (drop or widths):
             student = refit(student, record_targets(original, images), images)
     explicit = Shrink(
         resolution=min(student.preprocess.size),
         drop=drop,
         widths=widths,
-        **options.model_dump(include={"align", "refit", "images"}),
+        **options.model_dump(include={"end", "align", "refit", "images"}),
     )
     return student, explicit
 
 
-def _lower_resolution(network: Network, resolution: float) -> Network:
+def _shares(whole: Network, options: Shrink) -> Iterator[Allowance]:
+    for key in ("macs", "parameters"):
+        if (share := getattr(options, key)) < 1:
+            yield Allowance(attrgetter(key), share * getattr(whole.structure, key))
+
+
+def _end(network: Network, end: str | None) -> Network:
+    if end is None:
+        return network
+    if end not in network.structure.exits or not (ended := ended_at(network, end)):
+        raise InputError(
+            f"shrink.end: the head cannot move up to {end!r}."
+            + did_you_mean(end, network.structure.exits)
+        )
+    return ended
+
+
+def _resize(network: Network, resolution: float) -> Network:
     side = min(network.preprocess.size)
     if resolution > 1:
-        if resolution > side:
-            raise InputError(
-                f"shrink.resolution is above the network's own {side} pixels. Lower it."
-            )
         wanted = round(resolution)
     else:
         wanted = side if resolution == 1 else round(side * resolution / 16) * 16
@@ -74,17 +104,20 @@ def _choose_blocks(network: Network, options: Shrink, images: Tensor) -> list[st
                 f"shrink.drop: {name!r} is not a removable block; `edge-compress inspect` lists "
                 f"them.{did_you_mean(name, blocks)}"
             )
-    others = [block for block in blocks if block not in options.drop]
-    count = round(len(blocks) * (1 - options.depth))
+    others = [
+        name for name in network.structure.blocks if name in blocks and name not in options.drop
+    ]
+    count = round(len(others) * (1 - options.depth))
     chosen = options.drop + (rank_blocks(network, others, images)[:count] if count else [])
     return [block for block in blocks if block in chosen]
 
 
 def _choose_channels(
-    network: Network, whole: Network, options: Shrink, images: Tensor
+    network: Network, options: Shrink, allowances: list[Allowance], images: Tensor
 ) -> tuple[Plan, dict[str, int]]:
-    """Shares of MACs and parameters are of `whole`, the network before any cut."""
-    if options.width == options.macs == options.parameters == 1 and not options.widths:
+    layers = network.structure.layers
+    allowances = [each for each in allowances if sum(map(each.cost, layers)) > each.most]
+    if options.width == 1 and not options.widths and not allowances:
         return Plan(), {}
     groups = [group for group in find_groups(network) if not group.fixed]
     by_name = {group.name: group for group in groups}
@@ -104,19 +137,16 @@ def _choose_channels(
             "No channel of this network can be cut safely; `edge-compress inspect` says why."
         )
     limits = []
-    for key in ("macs", "parameters"):
-        if (share := getattr(options, key)) < 1:
-            cost = layerwise_cost(groups, network.structure.by_layer(key))
-            most = share * getattr(whole.structure, key)
-            least, full = (
-                cost({g.name: aligned(g, s, options.align) for g in groups}) for s in (0, 1)
-            )
-            if most < least:
-                progress.note(
-                    f"shrink.{key} is out of reach, so it applies to the prunable part alone."
-                )
-                most = least + share * (full - least)
-            limits.append(Limit(cost, most))
+    for allowance in allowances:
+        cost, most = (
+            layerwise_cost(groups, network.structure.by_layer(allowance.cost)),
+            allowance.most,
+        )
+        least, full = (cost({g.name: aligned(g, s, options.align) for g in groups}) for s in (0, 1))
+        if most < least:
+            progress.note("The cut is out of reach, so it applies to the prunable channels alone.")
+            most = least + most / full * (full - least)
+        limits.append(Limit(cost, most))
 
     scores = channel_importance(network, groups, images)
     widths = {g.name: aligned(g, options.width, options.align) for g in groups} | options.widths

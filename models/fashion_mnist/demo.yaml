@@ -5,7 +5,7 @@ shrink:
   macs: 0.18
 distill:
   batch: 64
-  learning_rate: 0.004
+  learning_rate: 0.003
   views: 2   # each image and its mirror
   loss:
     labels: 0.1

@@ -11,16 +11,26 @@ from torch import nn
 
 from compress import InputError
 from compress.clock import Clock
+from compress.distill import stage
 from compress.distill import teacher as teacher_module
-from compress.distill.features import forward, pair_layers
+from compress.distill.features import feature_layers, forward
+from compress.distill.norms import recentre_norms
 from compress.distill.schedule import Schedule, batches
-from compress.distill.stage import distill
 from compress.distill.teacher import Teacher
-from compress.distill.warm_start import fit_head, recentre_norms
 from compress.errors import StageError
 from compress.networks.head import with_new_head
 from compress.recipe import Distill, Shrink
+from compress.shrink.head_fit import fit_head
 from compress.shrink.stage import shrink
+
+
+def distill(teacher, student, views, options, clock):
+    source = teacher and stage.prepare_teacher(teacher, views, options, clock)
+    return stage.distill(source, student, views, options, clock)
+
+
+def pair_layers(teacher, student, options):
+    return feature_layers(teacher, "teacher", options), feature_layers(student, "student", options)
 
 
 def accuracy(network, views):
@@ -160,3 +170,13 @@ def test_an_untrained_network_keeps_its_initialisation(views):
     trained, _ = distill(None, student, views, Distill(steps=1, loss={"labels": 1}), Clock())
     scales = [network.module[3].bn2.weight for network in (student, trained.network)]
     assert torch.allclose(*scales, atol=1e-3)
+
+
+def test_frozen_layers_do_not_move(views):
+    student = network_of(tiny(), 32)
+    trained, _ = distill(
+        None, student, views, Distill(steps=3, freeze=0.5, loss={"labels": 1}), Clock()
+    )
+    before, after = student.module.state_dict(), trained.network.module.state_dict()
+    moved = {key.rpartition(".")[0] for key in before if not torch.equal(before[key], after[key])}
+    assert "1.conv2" in moved and not moved & {"0.0", "0.1", "1.conv1", "1.bn1"}

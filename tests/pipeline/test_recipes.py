@@ -8,7 +8,7 @@ NEEDED = {"teacher": "timm:resnet18", "data": "photos"}
 
 def test_the_named_recipes_are_valid():
     names = sorted(file.stem for file in NAMED.glob("*.yaml"))
-    assert names == ["bckd", "kd", "prune", "quantize", "sp"]
+    assert names == ["auto", "bckd", "kd", "prune", "quantize", "sp"]
     assert [bool(load_recipe(name, NEEDED).distill) for name in names].count(False) == 1
 
 
@@ -72,3 +72,19 @@ def test_a_new_length_replaces_the_files(tmp_path):
     (file := tmp_path / "r.yaml").write_text("distill: {steps: 5}")
     assert load_recipe(file, NEEDED | {"time": "1m"}).distill.steps is None
     assert load_recipe(file, NEEDED | {"distill": {"epochs": 2}}).distill.steps is None
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "searches", "max_drop"),
+    [
+        (None, {}, True, 1),
+        (None, {"latency": "2ms"}, True, None),
+        (None, {"shrink": {"width": 0.5}}, False, None),
+        ("prune", {}, False, None),
+        ("prune", {"max_drop": 2}, True, 2),
+        ("kd", {"max_drop": 2}, False, 2),
+    ],
+)
+def test_a_budget_starts_the_search_unless_the_cut_is_given(name, options, searches, max_drop):
+    recipe = load_recipe(name, NEEDED | options)
+    assert (recipe.searches, recipe.max_drop) == (searches, max_drop)

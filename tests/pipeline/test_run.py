@@ -119,4 +119,4 @@ def test_a_model_that_flattens_with_view_goes_all_the_way(photos, tmp_path):
     compress.teach(model="support:Tutorial", train={"epochs": 60}, **given)
     given |= {"teacher": str(given["out"]), "out": tmp_path / "run", "input": "uint8"}
     report = compress.run("kd", distill={"steps": 3, "views": 0.6}, precision="float32", **given)
-    assert "saw 72 of the 120 training images" in " ".join(report.notes)
+    assert "saw only 72 of the 120 training images" in " ".join(report.notes)

@@ -2,8 +2,15 @@ import pytest
 import torch
 
 from compress.export.graph import export
-from compress.quantize.stage import quantize
+from compress.quantize.stage import choose, make_variants
 from compress.targets.timing import Latency
+
+
+def quantize(model, data, target):
+    variants = make_variants(
+        model, data.train.files, data.val, target, ["float32", "int8-weights", "int8"]
+    )
+    return choose(variants).form.precision, variants[-1].form.accurate
 
 
 class Stopwatch:
@@ -21,7 +28,7 @@ class Stopwatch:
 )
 def test_the_fastest_wins_and_a_tie_goes_to_the_smaller(teacher_folder, data, share, kept):
     model = (teacher_folder / "model.onnx").read_bytes()
-    assert quantize(model, None, data.train.files, data.val, Stopwatch(share)).precision == kept
+    assert quantize(model, data, Stopwatch(share)) == (kept, True)
 
 
 def test_a_form_that_loses_accuracy_is_not_kept_however_fast(teacher, data):
@@ -34,6 +41,5 @@ def test_a_form_that_loses_accuracy_is_not_kept_however_fast(teacher, data):
         block = teacher.module[4][2]
         block.bias += 1e4
     model = export(teacher).SerializeToString()
-    chosen = quantize(model, None, data.train.files, data.val, Stopwatch(0.1))
-    assert chosen.precision != "int8"
-    assert not chosen.forms[-1].accurate
+    kept, int8_is_accurate = quantize(model, data, Stopwatch(0.1))
+    assert kept != "int8" and not int8_is_accurate

@@ -7,6 +7,9 @@ import pytest
 from onnx import numpy_helper, parser
 
 from compress.export.runtime import Classifier, open_session
+from compress.quantize import static
+from compress.quantize.equalise import equalise
+from compress.quantize.observe import observe
 from compress.quantize.stage import convert
 from compress.quantize.static import quantize_static
 
@@ -43,7 +46,7 @@ def test_the_worst_case_matches_an_exact_int32_reference(tmp_path, sign):
     weight[0] = sign
     x = np.random.default_rng(1).integers(0, 256, (2, 16, 4, 4)).astype(np.float32)
     x[0] = 255
-    quantized = quantize_static(conv_model(weight, np.zeros(16)), [{"x": x}])
+    quantized = quantize_static(conv_model(weight, np.zeros(16)), lambda: [{"x": x}])
     assert fused_operators(quantized, tmp_path)["QLinearConv"] == 1
 
     model = onnx.load_from_string(quantized)
@@ -64,13 +67,13 @@ def test_the_worst_case_matches_an_exact_int32_reference(tmp_path, sign):
 def test_a_nearly_dead_filter_keeps_its_bias():
     weight, x = np.ones((2, 4, 1, 1)), np.random.default_rng(0).random((1, 4, 4, 4), np.float32)
     weight[1] = 1e-9
-    quantized = quantize_static(conv_model(weight, np.array([0, 5])), [{"x": x}])
+    quantized = quantize_static(conv_model(weight, np.array([0, 5])), lambda: [{"x": x}])
     assert np.allclose(open_session(quantized).run(None, {"x": x})[0][0, 1], 5, atol=0.05)
 
 
 def test_every_calibration_batch_counts():
     batches = [{"x": np.full((1, 4, 4, 4), scale, np.float32)} for scale in (100, 1, 1, 1, 1)]
-    quantized = quantize_static(conv_model(np.ones((2, 4, 1, 1)), np.zeros(2)), iter(batches))
+    quantized = quantize_static(conv_model(np.ones((2, 4, 1, 1)), np.zeros(2)), lambda: batches)
     assert np.allclose(open_session(quantized).run(None, batches[0])[0], 400, rtol=0.01)
 
 
@@ -95,3 +98,46 @@ def test_int8_weights_load_as_the_float_graph(teacher_folder, data, tmp_path):
     assert len(quantized) < 0.3 * len(original)
     before, after = (Classifier(model).logits(data.val.files) for model in (original, quantized))
     assert np.abs(after - before).max() < 0.02 * np.abs(before).max()
+
+
+def test_equalising_changes_nothing_in_float_and_evens_out_the_channels(teacher_folder, data):
+    model = onnx.load(teacher_folder / "model.onnx")
+    reader = Classifier(model.SerializeToString())
+    feed = reader.feed(reader.preprocess.read(data.train.sample(32).files))
+    names = [node.output[0] for node in model.graph.node if node.op_type == "Relu"]
+
+    def unevenness():
+        spans = (values.max((0, 2, 3)) for values in next(observe(model, names, [feed])).values())
+        return np.array([np.log(span[span > 0]).std() for span in spans])
+
+    before = unevenness()
+    equalise(model, [feed])
+    assert unevenness().mean() < 0.7 * before.mean()
+    after = open_session(model.SerializeToString()).run(None, feed)[0]
+    assert np.allclose(after, reader.session.run(None, feed)[0], atol=1e-4)
+
+
+def test_rounding_errors_cancel_on_correlated_inputs(monkeypatch):
+    random = np.random.default_rng(0)
+    weight = random.normal(size=(8, 64, 1, 1))
+    mixing = random.normal(size=(4, 64))
+    # The filters all but ignore what the inputs have in common, so rounding errors stand out.
+    weight[..., 0, 0] -= 0.95 * weight[..., 0, 0] @ np.linalg.pinv(mixing) @ mixing
+    seen, unseen = np.einsum("snkhw,kc->snchw", random.random((2, 32, 4, 4, 4)), mixing).astype("f")
+    original = conv_model(weight, np.zeros(8))
+
+    def error():
+        model = onnx.load_from_string(quantize_static(original, lambda: [{"x": seen}]))
+        conv = next(node for node in model.graph.node if node.op_type == "Conv")
+        (steps, scale, _), (bias, bias_scale, _) = (
+            constants(model, name) for name in conv.input[1:]
+        )
+        rounded = conv_model(steps * scale[:, None, None, None], bias * bias_scale)
+        exact, near = (
+            open_session(each).run(None, {"x": unseen})[0] for each in (original, rounded)
+        )
+        return np.square(near - exact).mean()
+
+    compensated = error()
+    monkeypatch.setattr(static, "compensate_rounding", lambda *args: None)
+    assert compensated < error() / 5

@@ -96,9 +96,33 @@ def test_a_network_of_one_size_keeps_it(views):
         ({"drop": ["2"]}, "not a removable block"),
         ({"widths": {"1.conv": 8}}, r"Did you mean '1\.conv1'"),
         ({"widths": {"1.conv1": 17}}, "up to 16"),
-        ({"resolution": 64}, "above"),
+        ({"end": "1.conv1"}, "cannot move up"),
     ],
 )
 def test_impossible_cuts_are_explained(teacher, views, options, message):
     with pytest.raises(InputError, match=message):
         shrink(teacher, views, Shrink(**options))
+
+
+def test_the_head_moves_up_and_is_fitted_there(teacher, views):
+    student, _ = shrink(teacher, views, Shrink(end="1"))
+    assert [layer.name for layer in student.structure.layers] == [
+        "0.0",
+        "1.conv1",
+        "1.conv2",
+        "4.2",
+    ]
+    guesses = student.logits(student.render(views, range(len(views)))).argmax(1).numpy()
+    assert (guesses == views.split.targets(student.labels)).mean() > 0.9
+
+
+def test_a_mobilenet_loses_its_tail_and_a_gate(views):
+    network = network_of(timm.create_model("mobilenetv3_small_100", num_classes=3), 32)
+    student, _ = shrink(
+        network, views, Shrink(end="blocks.4.0.bn1", drop=["blocks.2.1.se"], images=16)
+    )
+    assert [layer.name for layer in student.structure.layers[-2:]] == [
+        "blocks.4.0.conv_pw",
+        "classifier",
+    ]
+    assert len(student.structure.gates) == 5

@@ -1,26 +1,28 @@
-"""Closed-form preparation of a network for training, which saves the first epochs."""
+"""Fitting a new or moved head before any training."""
 
-from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from compress.data.views import Views
 from compress.networks.head import head_of
 from compress.networks.network import Network
 
-PROBE_IMAGES = 1024
-NORM_IMAGES = 64
+PROBE_IMAGES = 640
+
+
+def probe_views(network: Network, views: Views) -> Tensor:
+    return torch.arange(min(len(views), max(PROBE_IMAGES, 4 * network.outputs)))
 
 
 def fit_head(network: Network, views: Views) -> Network:
     """Fit the last layer to the labels by logistic regression on the features that it reads."""
     network = network.copy()
     head = head_of(network)
-    chosen = torch.arange(min(len(views), max(PROBE_IMAGES, 4 * network.outputs)))
+    chosen = probe_views(network, views)
     seen: list[Tensor] = []
 
     def keep(layer: nn.Module, args: tuple[Tensor, ...]) -> None:
@@ -51,32 +53,4 @@ def fit_head(network: Network, views: Views) -> Network:
         head.weight.copy_((weight / spread).view_as(head.weight))
         if head.bias is not None:
             head.bias.copy_(bias - weight @ mean / spread)
-    return network
-
-
-@torch.no_grad()
-def recentre_norms(network: Network, views: Views) -> Network:
-    """Give each BatchNorm the statistics of this data, and keep the function that it computes.
-
-    Training normalises by the batch's own statistics. With stale ones stored, its first step
-    would undo the refit and the fitted head.
-    """
-    network = network.copy()
-
-    def recentre(norm: nn.Module, args: tuple[Tensor, ...]) -> None:
-        assert isinstance(norm, _BatchNorm)
-        if norm.running_mean is None or norm.running_var is None or not norm.affine:
-            return
-        variance, mean = torch.var_mean(args[0], [0, *range(2, args[0].ndim)])
-        scale = norm.weight / (norm.running_var + norm.eps).sqrt()
-        norm.bias.add_(scale * (mean - norm.running_mean))
-        norm.weight.copy_(scale * (variance + norm.eps).sqrt())
-        norm.running_mean.copy_(mean)
-        norm.running_var.copy_(variance)
-
-    with ExitStack() as hooks:
-        for part in network.module.modules():
-            if isinstance(part, _BatchNorm):
-                hooks.enter_context(part.register_forward_pre_hook(recentre))
-        network.module(network.render(views, range(NORM_IMAGES)))
-    return network
+    return replace(network, blank_head=False)

@@ -1,0 +1,76 @@
+"""A run whose recipe says what student to make."""
+
+from compress import progress
+from compress.clock import Clock
+from compress.distill.features import feature_layers
+from compress.distill.stage import distill, prepare_teacher
+from compress.networks.network import Network
+from compress.networks.students import load_student
+from compress.pipeline.state import RunState
+from compress.recipe import Distill, Shrink
+from compress.shrink.head_fit import fit_head
+from compress.shrink.stage import shrink
+
+HALF_WIDTH = Shrink(width=0.5)
+TEACHER_SHARE = 1 / 3
+FEW_STEPS = 100
+
+
+def follow_recipe(state: RunState) -> None:
+    recipe, student = state.recipe, state.teacher
+    state.chose(search=None)
+    if recipe.student:
+        student = load_student(
+            recipe.student, state.teacher, recipe.student_weights, recipe.pretrained
+        )
+    if recipe.distill:  # A wrong layer name fails before the long work.
+        feature_layers(state.teacher, "teacher", recipe.distill)
+        feature_layers(student, "student", recipe.distill)
+    state.export("teacher", state.teacher)
+    # Twelve images a class are enough to expose a swapped pair.
+    state.check_teacher(state.val.evenly(min(300, max(96, 12 * len(state.data.classes)))))
+
+    if recipe.distill and recipe.rounds:
+        _replay_rounds(state, student, recipe.distill)
+    else:
+        student = _shrink(state, student)
+        if recipe.distill:
+            _distill(state, student, recipe.distill)
+    state.quantize(state.val)
+
+
+def _shrink(state: RunState, student: Network) -> Network:
+    recipe = state.recipe
+    if cut := recipe.shrink or (HALF_WIDTH if recipe.distill and not recipe.student else None):
+        student, cut = shrink(student, state.views, cut)
+        state.chose(shrink=cut)
+        state.export("pruned", student)
+    elif recipe.student:
+        student = fit_head(student, state.views) if student.blank_head else student
+        state.export("student", student)
+    return student
+
+
+def _distill(state: RunState, student: Network, options: Distill) -> None:
+    clock = state.clock.part(reserve=state.seconds_to_finish())
+    teacher = prepare_teacher(
+        state.teacher, state.views, options, clock.part(TEACHER_SHARE), state.recipe.out
+    )
+    trained, explicit = distill(teacher, student, state.views, options, clock)
+    if len(trained.losses) < FEW_STEPS and not (options.steps or options.epochs):
+        progress.note(f"There was time for only {len(trained.losses)} steps. Give more --time.")
+    state.chose(distill=explicit)
+    state.losses = trained.losses
+    state.export("distilled", trained.network)
+
+
+def _replay_rounds(state: RunState, student: Network, options: Distill) -> None:
+    teacher = prepare_teacher(state.teacher, state.views, options, Clock(), state.recipe.out)
+    for turn in state.recipe.rounds:
+        student, _ = shrink(student, state.views, turn.shrink)
+        if turn.steps:
+            training = options.model_copy(update=turn.model_dump(exclude={"shrink"}))
+            trained, _ = distill(teacher, student, state.views, training, Clock())
+            student = trained.network
+            state.losses += trained.losses
+    state.export("distilled", student)

@@ -1,0 +1,103 @@
+"""A run whose recipe gives a budget, and leaves the student to the search."""
+
+from compress import progress
+from compress.distill.stage import prepare_teacher
+from compress.pipeline.state import RunState
+from compress.report.schema import Candidate
+from compress.search.budget import Budget
+from compress.search.latency import LatencyModel
+from compress.search.origins import load_origins
+from compress.search.referee import Referee
+from compress.search.stage import Finalist, search
+from compress.search.workshop import Student, Workshop
+
+TEACHER_SHARE = 0.28
+VAL_SHARE = 0.08  # A slow teacher answers only part of `val`.
+FEWEST_VAL_IMAGES = 200
+
+
+def search_for_student(state: RunState) -> None:
+    recipe, views = state.recipe, state.views
+    assert recipe.search and recipe.distill
+    origins = list(load_origins(recipe, state.teacher))
+    state.export("teacher", state.teacher)
+    affordable = VAL_SHARE * state.clock.left / state.finishing.paces[0]
+    state.val = state.val.sample(max(FEWEST_VAL_IMAGES, round(affordable)))
+    answers = state.check_teacher(state.val)
+    referee = Referee(
+        state.val, state.teacher.labels, answers, recipe.search.margin, recipe.metric == "balanced"
+    )
+    latency = LatencyModel.fit(state.target)
+
+    clock = state.clock.part(reserve=state.seconds_to_finish())
+    teacher = prepare_teacher(
+        state.teacher, views, recipe.distill, clock.part(TEACHER_SHARE), recipe.out
+    )
+    budget = Budget(recipe.max_drop, recipe.latency, recipe.size)
+    shop = Workshop(
+        recipe, recipe.distill, budget, teacher, views, state.val, referee, state.target, latency
+    )
+    finalist = search(shop, origins, latency(state.teacher.structure.layers), clock)
+    state.chose(search=None, shrink=None)
+
+    if not _beats_teacher(state, shop, finalist):
+        state.candidates = [_describe(shop, student, None) for student in shop.students]
+        state.chose(student=None, student_weights=None, distill=None)
+        state.quantize(state.val.sample(FEWEST_VAL_IMAGES))
+        return
+    student = finalist.student
+    assert student.file
+    state.candidates = [_describe(shop, each, finalist) for each in shop.students]
+    cached = teacher.cached / len(views) if teacher else 0
+    distill = recipe.distill.model_copy(update={"views": cached})
+    state.chose(student=student.origin.name, distill=distill, rounds=student.rounds)
+    state.losses = student.losses
+    state.files["distilled"] = student.file
+    state.ship(finalist.variant, student.variants)
+
+
+def _beats_teacher(state: RunState, shop: Workshop, finalist: Finalist) -> bool:
+    """The teacher always meets a budget on the drop, so a student must too, and be faster."""
+    standing = shop.standing(finalist.variant)
+    tier, _ = shop.budget.rank(standing)
+    if shop.budget.limits_cost:
+        return True
+    if tier == 2:
+        progress.note(
+            f"No student came within the budget on val; the closest, {finalist.student}, "
+            f"lost about {standing.verdict.drop:.1f} points. The teacher was quantized instead. "
+            "More --time, more training images or a larger --max-drop would help."
+        )
+        return False
+    if standing.ms > 0.5 * shop.latency(state.teacher.structure.layers):
+        teacher, student = state.target.measure(
+            [state.files["teacher"].model, finalist.variant.model]
+        )
+        if student.p50 >= teacher.p50:
+            progress.note("No student was faster than the teacher, which was quantized instead.")
+            return False
+    if tier == 1:
+        progress.note(
+            "The student met the budget on val, but not by the margin. More --time would help."
+        )
+    return True
+
+
+def _describe(shop: Workshop, student: Student, finalist: Finalist | None) -> Candidate:
+    chosen = bool(finalist and finalist.student is student)
+    standing = student.standing
+    if finalist and chosen:
+        standing = shop.standing(finalist.variant)
+    elif student.variants:
+        standing = min(map(shop.standing, student.variants), key=shop.budget.promise)
+    return Candidate(
+        origin=str(student.origin),
+        resolution=student.network.preprocess.size,
+        macs=student.network.structure.macs,
+        steps=len(student.losses),
+        val_top1=standing.verdict.top1,
+        val_drop=standing.verdict.drop,
+        latency_ms=standing.ms,
+        measured=bool(student.variants),
+        chosen=chosen,
+    )

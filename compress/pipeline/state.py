@@ -1,0 +1,86 @@
+"""What a run starts from, and what its stages leave behind for the report."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from compress.clock import Clock
+from compress.data.splits import Data, Split
+from compress.data.views import Views
+from compress.errors import InputError
+from compress.export.runtime import Classifier
+from compress.export.stage import Exported
+from compress.networks.classes import check_answers, require_classes
+from compress.networks.load import load
+from compress.networks.network import Network
+from compress.pipeline.finishing import Finishing
+from compress.quantize.stage import Variant, choose, make_variants
+from compress.recipe import Augment, Recipe
+from compress.report.schema import Candidate, Form
+from compress.targets.cpu import Cpu
+
+MOST_VAL_IMAGES = 2000
+
+
+class RunState:
+    def __init__(self, recipe: Recipe, data: Data, clock: Clock, notes: list[str]) -> None:
+        self.recipe = recipe  # Each choice is written into it as it is made.
+        self.data = data
+        self.clock = clock
+        self.notes = notes
+        self.teacher = _load_teacher(recipe, data)
+        augment = recipe.distill.augment if recipe.distill else Augment()
+        self.views = Views(data.train, self.teacher.preprocess, augment, recipe.seed, recipe.out)
+        self.val = data.val.sample(MOST_VAL_IMAGES)
+        self.target = Cpu(recipe.threads, recipe.batch)
+        self.finishing = Finishing(self.val.files, recipe.input)
+
+        self.files: dict[str, Exported] = {}  # by stage, the teacher first
+        self.forms: list[Form] = []
+        self.losses: list[dict[str, float]] = []
+        self.candidates: list[Candidate] = []
+
+    def chose(self, **choices: Any) -> None:
+        self.recipe = self.recipe.model_copy(update=choices)
+
+    def export(self, stage: str, network: Network) -> None:
+        self.files[stage] = self.finishing.export(network, stage)
+
+    def check_teacher(self, images: Split) -> np.ndarray:
+        """Its logits on `images`, once they show that it is being used as it was trained."""
+        logits = Classifier(self.files["teacher"].model).logits(
+            images.files, "Checking the teacher"
+        )
+        check_answers(self.teacher.labels, images.targets(self.teacher.labels), logits.argmax(1))
+        return logits
+
+    def quantize(self, val: Split) -> None:
+        """Choose a precision for the latest file."""
+        recipe, model = self.recipe, list(self.files.values())[-1].model
+        calibration = self.views.split.files[: recipe.calibration_images]
+        variants = make_variants(model, calibration, val, self.target, recipe.precisions)
+        self.ship(
+            choose(variants, lambda form: form.size_mb <= (recipe.size or math.inf)), variants
+        )
+
+    def ship(self, best: Variant, among: list[Variant]) -> None:
+        """End with this form of the latest file."""
+        self.chose(precision=best.form.precision)
+        self.forms = [variant.form for variant in among] if len(among) > 1 else []
+        latest = list(self.files.values())[-1]
+        self.files["quantized"] = replace(latest, model=best.model, precision=best.form.precision)
+
+    def seconds_to_finish(self) -> float:
+        return self.finishing.seconds_to_publish(self.recipe, len(self.val), len(self.data.test))
+
+
+def _load_teacher(recipe: Recipe, data: Data) -> Network:
+    teacher = load(recipe.teacher, recipe)
+    if not teacher.trained:
+        raise InputError(
+            f"{recipe.teacher} has no weights of its own. Pass --weights, or train it with "
+            "`edge-compress teach`."
+        )
+    return require_classes(teacher, data.classes, recipe.keep_classes)

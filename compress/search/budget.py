@@ -1,0 +1,62 @@
+"""What a budget asks of a candidate, and which of two candidates serves it better."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from compress.search.referee import Verdict
+
+POINTS_A_DOUBLING = 2.0  # about what halving a small network's latency costs
+RECOVERABLE = 0.38  # the share of a briefly trained student's errors that long training removes
+
+
+def merit(drop: float, ms: float) -> float:
+    """Accuracy and speed on one scale; lower is better."""
+    return drop + POINTS_A_DOUBLING * math.log2(ms)
+
+
+class Standing(NamedTuple):
+    verdict: Verdict
+    ms: float
+    mb: float
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The most accurate within a latency or size; with neither, the fastest within the drop."""
+
+    max_drop: float | None
+    latency: float | None
+    size: float | None
+
+    @property
+    def limits_cost(self) -> bool:
+        return bool(self.latency or self.size)
+
+    def excess(self, standing: Standing) -> float:
+        """How many times too slow or too large it is; up to 1, it fits."""
+        return max(standing.ms / (self.latency or math.inf), standing.mb / (self.size or math.inf))
+
+    def spare(self, verdict: Verdict, trained_out: bool = True) -> float:
+        """Points of accuracy to spare, counting on what more training would bring if it is due."""
+        assert self.max_drop is not None
+        return self.max_drop - verdict.bound + (0 if trained_out else RECOVERABLE * verdict.error)
+
+    def promise(self, standing: Standing) -> tuple[bool, float]:
+        """Orders briefly trained students by where they should end up, the best first."""
+        if self.limits_cost:
+            return False, merit(standing.verdict.drop, max(1, self.excess(standing)))
+        spare = self.spare(standing.verdict, trained_out=False)
+        # A student can shrink but never grow, so one that is out of reach is no use however fast.
+        return (True, -spare) if spare < 0 else (False, merit(-spare, standing.ms))
+
+    def rank(self, standing: Standing) -> tuple[int, float]:
+        """Orders finished models, the best first. The first value is 0 if the budget is met."""
+        verdict = standing.verdict
+        if self.limits_cost:
+            excess = self.excess(standing)
+            return (0, verdict.drop) if excess <= 1 else (2, excess)
+        if self.spare(verdict) >= 0:
+            return 0, standing.ms
+        assert self.max_drop is not None
+        return 1 if verdict.drop <= self.max_drop else 2, verdict.drop

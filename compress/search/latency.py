@@ -1,0 +1,110 @@
+"""A model of float latency, fitted to small graphs that are timed on the target.
+
+It ranks cuts that would take seconds each to export. Whatever is reported is measured.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import product
+from typing import Self
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from compress.export.graph import OPSET, finish
+from compress.networks.structure import Layer
+from compress.targets.cpu import Cpu
+
+
+@dataclass(frozen=True)
+class Conv:
+    inputs: int
+    filters: int
+    kernel: int
+    side: int
+    depthwise: bool = False
+
+    @property
+    def parameters(self) -> int:
+        return self.filters * (1 if self.depthwise else self.inputs) * self.kernel**2
+
+    @property
+    def macs(self) -> int:
+        return self.parameters * self.side**2
+
+    @property
+    def outputs(self) -> int:
+        return self.filters * self.side**2
+
+
+Work = Layer | Conv
+
+
+@dataclass(frozen=True)
+class LatencyModel:
+    rates: np.ndarray  # milliseconds for a unit of each of `_features`
+
+    @classmethod
+    def fit(cls, target: Cpu) -> Self:
+        chains = _chains()
+        times = np.array([latency.p50 for latency in target.measure([_graph(c) for c in chains])])
+        # Divided by the times, so that it is the relative error that is least.
+        work = np.array([sum(map(_features, chain)) for chain in chains]) / times[:, None]
+        work, scale = work / work.max(axis=0), work.max(axis=0)
+        used = np.ones(len(scale), dtype=bool)
+        while True:
+            rates = np.linalg.lstsq(work * used, np.ones(len(times)))[0] * used
+            if rates.min() >= 0:
+                return cls(rates / scale)
+            used[rates.argmin()] = False
+
+    def layer(self, layer: Work) -> float:
+        return float(self.rates @ _features(layer))
+
+    def __call__(self, layers: Iterable[Work]) -> float:
+        return sum(map(self.layer, layers))
+
+
+def _features(layer: Work) -> np.ndarray:
+    dense, depthwise = (0, layer.macs) if layer.depthwise else (layer.macs, 0)
+    return np.array([dense, depthwise, layer.outputs, layer.parameters, 1], dtype=float)
+
+
+def _chains() -> list[list[Conv]]:
+    """Plain and inverted-bottleneck stacks, from large early maps to deep late ones."""
+    chains = []
+    for (side, width), kernel in product([(48, 8), (24, 16), (12, 32), (6, 80), (3, 160)], (3, 5)):
+        wide = width * (kernel + 1)
+        block = [
+            Conv(width, wide, 1, side),
+            Conv(wide, wide, kernel, side, True),
+            Conv(wide, width, 1, side),
+        ]
+        chains.append(3 * block)
+    for side, width in [(32, 16), (16, 32), (8, 64), (4, 128), (4, 16)]:
+        chains.append(4 * [Conv(width, width, 3, side)])
+    return [*chains, 4 * [Conv(512, 512, 1, 1)]]
+
+
+def _graph(chain: list[Conv]) -> bytes:
+    random = np.random.default_rng(0)
+    nodes, weights = [], []
+    for at, conv in enumerate(chain):
+        shape = conv.filters, 1 if conv.depthwise else conv.inputs, conv.kernel, conv.kernel
+        values = random.standard_normal(shape, np.float32) / float(np.prod(shape[1:])) ** 0.5
+        weights.append(numpy_helper.from_array(values, f"w{at}"))
+        pads, group = [conv.kernel // 2] * 4, conv.filters if conv.depthwise else 1
+        nodes.append(
+            helper.make_node("Conv", [f"x{at}", f"w{at}"], [f"y{at}"], pads=pads, group=group)
+        )
+        nodes.append(helper.make_node("Relu", [f"y{at}"], [f"x{at + 1}"]))
+    nodes.append(helper.make_node("GlobalAveragePool", [f"x{len(chain)}"], ["out"]))
+    first = chain[0]
+    given = helper.make_tensor_value_info(
+        "x0", TensorProto.FLOAT, ["n", first.inputs, first.side, first.side]
+    )
+    out = helper.make_tensor_value_info("out", TensorProto.FLOAT, ["n", chain[-1].filters, 1, 1])
+    graph = helper.make_graph(nodes, "chain", [given], [out], weights)
+    return finish(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)])
+    ).SerializeToString()

@@ -1,0 +1,126 @@
+"""The networks that students are cut from, and where in each it pays to start."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from compress import progress
+from compress.data.views import Views
+from compress.distill.features import forward
+from compress.errors import DownloadError
+from compress.networks.network import Network, runs
+from compress.networks.students import load_student
+from compress.recipe import Recipe
+from compress.search.latency import LatencyModel
+from compress.search.referee import Verdict
+from compress.shrink.depth import ended_at
+from compress.shrink.head_fit import probe_views
+
+SIDES = (32, 48, 64, 96, 128, 160, 192, 224, 288, 384)
+# Probes overstate the error of a shallow network, but not its speed. Error times latency to this
+# power puts cuts in about the order in which they end up after training.
+LATENCY_POWER = 0.6
+
+
+@dataclass(eq=False)
+class Origin:
+    name: str | None  # as a recipe's `student`; None is the teacher
+    network: Network
+    sides: list[int]  # the input sizes to choose among, rising
+    speed: float = 1  # measured latency in its best precision, over the latency model's
+    penalty: float = 0  # the points which that precision costs
+    starts: dict[int, "Start"] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return self.name or "the teacher"
+
+
+@dataclass(frozen=True)
+class Start:
+    """An origin at one input size, ended where a linear probe does best for the time."""
+
+    side: int
+    end: str | None
+    error: float
+    ms: float
+
+
+def load_origins(recipe: Recipe, teacher: Network) -> Iterator[Origin]:
+    assert recipe.search
+    if recipe.student:
+        student = load_student(recipe.student, teacher, recipe.student_weights, recipe.pretrained)
+        yield _origin(recipe.student, student)
+        return
+    listed = dict.fromkeys([*recipe.search.candidates, *recipe.search.more_candidates])
+    for name in listed if recipe.pretrained else ():
+        try:
+            yield _origin(name, load_student(name, teacher))
+        except DownloadError:
+            progress.note(f"{name} could not be downloaded, so the search went on without it.")
+    yield _origin(None, teacher)
+
+
+def _origin(name: str | None, network: Network) -> Origin:
+    own = min(network.preprocess.size)
+    # A network pretrained on photos needs small pictures enlarged; any other only ever shrinks.
+    low, high = (64, max(own, 128)) if name and network.credit else (own * 0.4, own)
+    sides = sorted({side for side in (*SIDES, own) if low <= side <= high})
+    return Origin(name, network, [side for side in sides if runs(network.at(side))] or [own])
+
+
+@torch.no_grad()
+def scout(
+    network: Network,
+    views: Views,
+    val: Iterator[Tensor],
+    judge: Callable[[np.ndarray], Verdict],
+    latency: LatencyModel,
+) -> Start:
+    """One pass over some images probes every place where the network could end."""
+    structure = network.structure
+    whole = latency(structure.layers)
+    costs: dict[str | None, float] = {
+        end: whole - latency(structure.within(*gone)) for end, gone in structure.exits.items()
+    }
+    ends = [end for end in structure.exits if costs[end] > whole / 3 and network.trained]
+    head = structure.layers[-1].name
+
+    def features(batches: Iterator[Tensor]) -> list[Tensor]:
+        """Pooled at each end, then as the head reads them, and last the logits."""
+        rows, read = [], []
+        hook = network.module.get_submodule(head).register_forward_pre_hook
+        with hook(lambda _, args: read.append(args[0].flatten(1))):
+            for batch in batches:
+                logits, maps = forward(network.module, batch, ends)
+                rows.append([*(each.mean((2, 3)) for each in maps), read.pop(), logits])
+        return [torch.cat(column) for column in zip(*rows, strict=True)]
+
+    chosen = probe_views(network, views)
+    *train, _ = features(network.render(views, part.tolist()) for part in chosen.split(32))
+    *held_out, own_logits = features(val)
+    labels = torch.from_numpy(views.split.targets(network.labels))[chosen]
+    wanted = F.one_hot(labels, network.outputs).float()
+    answers = [_probe(x, wanted, unseen) for x, unseen in zip(train, held_out, strict=True)]
+    if not network.blank_head:
+        answers[-1] = own_logits
+
+    side = min(network.preprocess.size)
+    starts = [
+        Start(side, end, judge(logits.numpy()).error, costs.get(end, whole))
+        for end, logits in zip([*ends, None], answers, strict=True)
+    ]
+    starts.sort(key=lambda start: start.error * start.ms**LATENCY_POWER)
+    return next(start for start in starts if not start.end or ended_at(network, start.end))
+
+
+def _probe(features: Tensor, wanted: Tensor, unseen: Tensor) -> Tensor:
+    """Ridge regression, solved over the images, since they may be fewer than the features."""
+    mean, spread = features.mean(0), features.std(0) + 1e-3
+    features, unseen = (features - mean) / spread, (unseen - mean) / spread
+    ridge = features.shape[1] * torch.eye(len(features))
+    weights = torch.linalg.solve(features @ features.T + ridge, wanted - wanted.mean(0))
+    return unseen @ (features.T @ weights) + wanted.mean(0)

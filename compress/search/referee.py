@@ -1,0 +1,59 @@
+"""Judging candidates against the teacher on `val`, by a steadier signal than top-1."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from compress.data.splits import Split
+from compress.report.accuracy import Z, balancing_weights, compare
+
+SHARPNESS = 2  # At 1, a calibrated model's soft error would be half as large again as its error.
+SCALES = np.geomspace(0.1, 30, 48)
+
+
+class Verdict(NamedTuple):
+    top1: float
+    error: float  # soft, in percent
+    drop: float  # that, less the teacher's
+    bound: float  # the drop with the margin added: what must be within the budget
+
+
+class Referee:
+    """An image counts by how clearly it is right or wrong, so a close call counts for little."""
+
+    def __init__(
+        self,
+        val: Split,
+        labels: tuple[str, ...],
+        teacher: np.ndarray,
+        margin: float,
+        balanced: bool,
+    ) -> None:
+        self.targets = val.targets(labels)
+        self.weights = balancing_weights(val.names) if balanced else np.full(len(val), 1 / len(val))
+        self.margin = margin
+        self.teacher = self._soft_right(teacher)
+
+    @property
+    def teacher_error(self) -> float:
+        return 100 * float(self.weights @ (1 - self.teacher))
+
+    def judge(self, logits: np.ndarray) -> Verdict:
+        right = self._soft_right(logits)
+        drop = compare(self.teacher, right, self.weights)
+        return Verdict(
+            top1=100 * float(np.mean(logits.argmax(1) == self.targets)),
+            error=100 * float(self.weights @ (1 - right)),
+            drop=drop.points,
+            bound=drop.points + self.margin * (drop.high - drop.points) / Z,
+        )
+
+    def _soft_right(self, logits: np.ndarray) -> np.ndarray:
+        # Scaled to fit the labels best, or an overconfident model would seem the better one.
+        logits = (logits - logits.max(axis=1, keepdims=True)) / (logits.std(axis=1).mean() + 1e-12)
+        own = logits[np.arange(len(logits)), self.targets]
+        scale = min(
+            SCALES, key=lambda s: self.weights @ (np.log(np.exp(s * logits).sum(1)) - s * own)
+        )
+        others = np.where(np.arange(logits.shape[1]) == self.targets[:, None], -np.inf, logits)
+        return (1 + np.tanh(SHARPNESS * scale * (own - others.max(axis=1)) / 2)) / 2

@@ -1,0 +1,211 @@
+"""What the search can do to a student: cut it, train it, judge it, measure it."""
+
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from compress import progress
+from compress.clock import Clock
+from compress.data.preprocess import Preprocess
+from compress.data.splits import Split
+from compress.data.views import Views
+from compress.distill.stage import distill
+from compress.distill.teacher import Teacher
+from compress.export.stage import Exported, export_checked
+from compress.networks.network import Network, runs
+from compress.parallel import map_chunks
+from compress.quantize.stage import Variant, make_variants
+from compress.recipe import Distill, Recipe, Round, Shrink
+from compress.search.budget import Budget, Standing, merit
+from compress.search.latency import LatencyModel
+from compress.search.origins import Origin, Start, scout
+from compress.search.referee import Referee, Verdict
+from compress.shrink.stage import Allowance, shrink
+from compress.targets.cpu import Cpu
+
+SHRINK_IMAGES = 256
+SIDE_STEP = 16
+DEPTH_POWER = 0.4  # To keep a share s of the latency, keep s to this power of the blocks.
+GRAVE_DROP = 6  # points from which a student trains at the full rate
+GENTLEST, EASING = 0.15, 0.8  # the least share of the full rate, and of the last round's
+FREEZE, FREEZE_CUT = 0.4, 0.15
+SPOILT = 0.05  # Training that adds this share to the errors is undone.
+BYTES_A_PARAMETER = 1.2  # int8, with scales, biases and the graph
+
+
+@dataclass(eq=False)
+class Student:
+    """A network, and the rounds that made it from its origin."""
+
+    origin: Origin
+    network: Network
+    rounds: list[Round]
+    losses: list[dict[str, float]]
+    verdict: Verdict
+    modelled_ms: float
+    file: Exported | None = None  # once it is measured
+    variants: list[Variant] = field(default_factory=list)
+
+    @property
+    def standing(self) -> Standing:
+        """Estimated, in the precision that served its origin best."""
+        cost = self.origin.penalty
+        verdict = self.verdict._replace(
+            drop=self.verdict.drop + cost, bound=self.verdict.bound + cost
+        )
+        size = BYTES_A_PARAMETER * self.network.structure.parameters / 1e6
+        return Standing(verdict, self.modelled_ms * self.origin.speed, size)
+
+    @property
+    def side(self) -> int:
+        return min(self.network.preprocess.size)
+
+    def __str__(self) -> str:
+        return f"{self.origin} at {self.side} px"
+
+
+@dataclass
+class Workshop:
+    recipe: Recipe
+    options: Distill
+    budget: Budget
+    teacher: Teacher | None
+    views: Views
+    val: Split
+    referee: Referee
+    target: Cpu
+    latency: LatencyModel
+    students: list[Student] = field(default_factory=list)
+    _pixels: dict[Hashable, np.ndarray] = field(default_factory=dict)
+
+    def whole_ms(self, origin: Origin, side: int) -> float:
+        return self.latency(origin.network.at(side).structure.layers)
+
+    def scout(self, origin: Origin, side: int) -> Start:
+        if side not in origin.starts:
+            with progress.task(f"Probing {origin} at {side} px"):
+                network = origin.network.at(side)
+                origin.starts[side] = scout(
+                    network, self.views, self.val_batches(network), self.referee.judge, self.latency
+                )
+        return origin.starts[side]
+
+    def begin(self, origin: Origin, start: Start, most_ms: float, seconds: float) -> Student:
+        """A first student of an origin, cut to `most_ms` of modelled latency if it is slower."""
+        uncut = Student(origin, origin.network, [], [], Verdict(0, 0, 0, 0), start.ms)
+        cut = Shrink(resolution=start.side, end=start.end)
+        student = self._cut(uncut, cut, min(1, most_ms / start.ms))
+        return self._train(student, Clock(seconds))
+
+    def carry_on(self, student: Student, keep: float, clock: Clock) -> Student:
+        """Its successor, cut to the share `keep` of its latency and trained on."""
+        # A gate that pruning has all but emptied still costs its operators' time.
+        gates = student.network.structure.gates if keep < 1 else []
+        hollow = [name for name in gates if _narrowest(student.network, name) <= 8]
+        cuts = [self._cut(student, Shrink(drop=hollow), keep)]
+        # A smaller input is the other way to the same speed, unless it would overshoot.
+        side = SIDE_STEP * math.floor(student.side * keep**0.5 / SIDE_STEP + 0.25)
+        if (
+            keep < 1
+            and 0.8 * keep < (side / student.side) ** 2 < 1
+            and runs(student.network.at(side))
+        ):
+            cuts.append(self._cut(student, Shrink(resolution=side), 1))
+        best = min(cuts, key=lambda cut: merit(cut.verdict.drop, cut.modelled_ms))
+        return self._train(best, clock)
+
+    def measure(self, student: Student) -> None:
+        """Export and time it in each precision, and correct the estimates for its origin."""
+        if student.file:
+            return
+        student.file = export_checked(
+            student.network, self.recipe.input, self.val.files, str(student)
+        )
+        calibration = self.views.split.files[: self.recipe.calibration_images]
+        student.variants = make_variants(
+            student.file.model, calibration, self.val, self.target, self.recipe.precisions
+        )
+        plain = student.verdict.drop
+        best = min(
+            map(self.standing, student.variants),
+            key=lambda each: merit(each.verdict.drop, each.ms),
+        )
+        student.origin.speed = best.ms / student.modelled_ms
+        student.origin.penalty = max(0, best.verdict.drop - plain)
+
+    def standing(self, variant: Variant) -> Standing:
+        return Standing(
+            self.referee.judge(variant.logits), variant.form.latency_ms, variant.form.size_mb
+        )
+
+    def val_batches(self, network: Network) -> Iterator[Tensor]:
+        pixels = self._val_pixels(network.preprocess)
+        for start in range(0, len(pixels), 32):
+            batch = torch.from_numpy(network.preprocess.normalise(pixels[start : start + 32]))
+            yield batch.contiguous(memory_format=network.layout)
+
+    def _val_pixels(self, preprocess: Preprocess) -> np.ndarray:
+        key = preprocess.resize, preprocess.size, preprocess.interpolation, preprocess.channels
+        if key not in self._pixels:
+            parts = map_chunks(preprocess.read, self.val.files, 32, "Reading val")
+            self._pixels[key] = np.concatenate(parts)
+        return self._pixels[key]
+
+    def _cut(self, parent: Student, cut: Shrink, keep: float) -> Student:
+        allowances = [Allowance(self.latency.layer, keep * parent.modelled_ms)] if keep < 1 else []
+        if self.budget.size:
+            most = 1e6 * self.budget.size / BYTES_A_PARAMETER
+            allowances.append(Allowance(lambda layer: layer.parameters, most))
+        cut = cut.model_copy(update={"depth": keep**DEPTH_POWER, "images": SHRINK_IMAGES})
+        with progress.taking_notes():  # Most students are dropped, and their notes with them.
+            network, cut = shrink(parent.network, self.views, cut, allowances)
+        rounds = [*parent.rounds, Round(shrink=cut, steps=0)]
+        modelled_ms = self.latency(network.structure.layers)
+        return Student(
+            parent.origin, network, rounds, parent.losses, self._judge(network), modelled_ms
+        )
+
+    def _train(self, untrained: Student, clock: Clock) -> Student:
+        """Train as hard as the damage calls for: a nearly right network is easily spoilt."""
+        *earlier, latest = untrained.rounds
+        full_rate = self.options.learning_rate
+        needed = full_rate * min(1, max(GENTLEST, untrained.verdict.drop / GRAVE_DROP))
+        rate = max([needed, *(EASING * turn.learning_rate for turn in earlier[-1:] if turn.steps)])
+        # Early layers are the slowest to train and the least in need of it, unless they were cut.
+        freeze = FREEZE_CUT if latest.shrink.widths else FREEZE + (1 - rate / full_rate) * FREEZE
+        plan = {
+            "learning_rate": round(rate, 6),
+            "freeze": round(freeze, 2) * untrained.network.trained,
+        }
+        trained, _ = distill(
+            self.teacher, untrained.network, self.views, self.options.model_copy(update=plan), clock
+        )
+        student = replace(
+            untrained,
+            network=trained.network,
+            rounds=[*earlier, latest.model_copy(update={"steps": len(trained.losses), **plan})],
+            losses=untrained.losses + trained.losses,
+            verdict=self._judge(trained.network),
+        )
+        if student.verdict.drop > untrained.verdict.drop + SPOILT * untrained.verdict.error:
+            student = untrained
+        self.students.append(student)
+        verdict, ms, _ = student.standing
+        progress.say(
+            f"{student}: about {ms:.2f} ms, {verdict.top1:.1f} on val, "
+            f"a drop of {verdict.drop:.1f}, at most {verdict.bound:.1f}"
+        )
+        return student
+
+    def _judge(self, network: Network) -> Verdict:
+        logits = torch.cat([network.logits(batch) for batch in self.val_batches(network)])
+        return self.referee.judge(logits.numpy())
+
+
+def _narrowest(network: Network, module: str) -> int:
+    inside = network.structure.within(module)
+    return min(len(network.module.get_parameter(f"{layer.name}.weight")) for layer in inside)

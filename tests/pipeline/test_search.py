@@ -1,0 +1,68 @@
+"""Whole searches, on a clock that ticks with the work done, so no result hangs on this machine."""
+
+from itertools import count
+
+import pytest
+import timm
+import yaml
+
+import compress
+from compress import clock
+
+
+@pytest.fixture
+def search(teacher_folder, photos, tmp_path, monkeypatch):
+    ticks = count()
+    monkeypatch.setattr(clock, "monotonic", lambda: next(ticks) * 0.2)
+
+    def run(*recipe, **options):
+        given = {"teacher": str(teacher_folder), "data": photos, "out": tmp_path / "run"}
+        return compress.run(*recipe, **given, **options)
+
+    return run
+
+
+def test_offline_it_says_so_shrinks_the_teacher_and_replays(search, tmp_path, monkeypatch):
+    def unreachable(*args, **options):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(timm.models._builder, "load_pretrained", unreachable)
+    report = search(max_drop=15)
+    assert sum("could not be downloaded" in note for note in report.notes) == 2
+    assert report.within_budget and report.stages[-1].macs < report.stages[0].macs / 3
+    (chosen,) = (each for each in report.candidates if each.chosen)
+    assert chosen.measured and len(report.candidates) > 3
+    assert "frontier" in (tmp_path / "run" / "report.html").read_text()
+
+    recipe = yaml.safe_load((tmp_path / "run" / "recipe.yaml").read_text())
+    assert len(recipe["rounds"]) > 1 and not recipe.keys() & {"search", "time"}
+    compress.run(tmp_path / "run" / "recipe.yaml", out=tmp_path / "again")
+    first, again = ((tmp_path / name / "model.onnx").read_bytes() for name in ("run", "again"))
+    assert first == again
+
+
+def test_a_size_is_met(search):
+    report = search("prune", size="20KB")
+    assert report.within_budget and 0.01 < report.stages[-1].size_mb <= 0.02
+    assert report.stages[-1].top1 > 90
+
+
+def test_an_impossible_size_gives_the_closest_model(search, tmp_path):
+    report = search("prune", size="1KB")
+    assert not report.within_budget and report.stages[-1].size_mb < 0.015
+    assert (tmp_path / "run" / "model.onnx").exists()
+
+
+def test_if_no_student_is_good_enough_the_teacher_ships(search):
+    report = search("prune", max_drop=1, student="support:hopeless")
+    assert report.within_budget and report.stages[-1].macs == report.stages[0].macs
+    assert "The teacher was quantized instead" in " ".join(report.notes)
+    assert "student" not in report.recipe
+
+
+@pytest.mark.download
+def test_a_candidate_of_the_users_own_is_raced(search):
+    report = search(
+        search={"more_candidates": "timm:resnet18.a1_in1k", "candidates": []}, max_drop=15
+    )
+    assert {each.origin for each in report.candidates} == {"timm:resnet18.a1_in1k", "the teacher"}

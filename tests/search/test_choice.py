@@ -1,0 +1,77 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from compress.data.splits import Split
+from compress.search.budget import Budget, Standing
+from compress.search.referee import Referee, Verdict
+
+
+def answers(random, targets, skill, shared):
+    return shared + 0.5 * random.normal(size=shared.shape) + skill * np.eye(4)[targets]
+
+
+def trial(seed, skill=2.6):
+    """A teacher and a weaker student that find the same images hard."""
+    random = np.random.default_rng(seed)
+    targets, shared = random.integers(4, size=500), random.normal(size=(500, 4))
+    teacher, student = (answers(random, targets, each, shared) for each in (2.9, skill))
+    val = Split([Path()] * 500, ["abcd"[target] for target in targets])
+    hard = 100 * np.mean((teacher.argmax(1) == targets) * 1.0 - (student.argmax(1) == targets))
+    return Referee(val, tuple("abcd"), teacher, margin=1, balanced=False), student, hard
+
+
+def test_the_soft_drop_tracks_the_top1_drop_with_less_noise():
+    trials = [trial(seed) for seed in range(60)]
+    soft = np.array([referee.judge(student).drop for referee, student, _ in trials])
+    hard = np.array([drop for *_, drop in trials])
+    assert soft.mean() == pytest.approx(hard.mean(), rel=0.2)
+    assert soft.std() < 0.85 * hard.std()
+
+
+@given(st.floats(0.01, 100))
+def test_confidence_alone_earns_nothing(scale):
+    referee, student, _ = trial(0)
+    assert referee.judge(scale * student) == pytest.approx(referee.judge(student))
+
+
+def standing(drop, ms, mb=1.0, margin=0.5):
+    return Standing(Verdict(top1=0, error=8 + drop, drop=drop, bound=drop + margin), ms, mb)
+
+
+def best(budget, *standings):
+    return min(standings, key=budget.rank)
+
+
+def test_within_a_drop_the_fastest_that_clears_the_margin_wins():
+    budget = Budget(max_drop=1, latency=None, size=None)
+    slow, fast, doubtful, bad = (
+        standing(-1, 4),
+        standing(0.4, 2),
+        standing(0.9, 1),
+        standing(3, 0.5),
+    )
+    assert best(budget, slow, fast, doubtful, bad) is fast
+    assert best(budget, doubtful, bad) is doubtful
+    assert [budget.rank(each)[0] for each in (fast, doubtful, bad)] == [0, 1, 2]
+
+
+def test_within_a_cost_the_most_accurate_wins_or_else_the_closest():
+    budget = Budget(max_drop=None, latency=2, size=1)
+    slow, large, good, fast = (
+        standing(0, 2.2),
+        standing(0, 1, 3),
+        standing(2, 1.9),
+        standing(5, 0.1),
+    )
+    assert best(budget, slow, large, good, fast) is good
+    assert best(budget, large, slow) is slow
+
+
+def test_a_racer_out_of_reach_loses_however_fast():
+    budget = Budget(max_drop=1, latency=None, size=None)
+    near, far = standing(3, 2), standing(12, 0.01)
+    assert min(far, near, key=budget.promise) is near
