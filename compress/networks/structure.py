@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from torch import Tensor, nn
 
@@ -160,19 +161,25 @@ def _trunk(run: Trace) -> set[int]:
 
 
 def _exits(run: Trace, calls: list[Call], layers: list[Layer]) -> dict[str, list[str]]:
+    def is_needed(call: Call) -> bool:
+        """Pooling and flattening stay, even where the map is already one pixel."""
+        inside = range(call.first, call.output + 1)
+        if any(layer.step in inside for layer in layers):
+            return False
+        kinds = (run.operations[step].kind for step in inside if step in run.operations)
+        reshapes = run.operations[call.input].shape != run.operations[call.output].shape
+        return reshapes or any("pool" in kind or kind == "mean" for kind in kinds)
+
+    spare = (
+        [c for c in calls if c.first <= c.output < layers[-1].step and not is_needed(c)]
+        if layers
+        else []
+    )
+
     def after(step: int) -> list[str]:
-        """What lies between a step and the head, except for pooling and flattening."""
-        going = {
-            call.name
-            for call in calls
-            if step < call.first <= call.output < layers[-1].step
-            and (
-                run.operations[call.input].shape == run.operations[call.output].shape
-                or any(call.first <= layer.step <= call.output for layer in layers)
-            )
-        }
-        inner = {name for name in going if any(name.startswith(f"{outer}.") for outer in going)}
-        return sorted(going - inner)
+        going = {call.name for call in spare if call.first > step}
+        parents = {name: accumulate(name.split(".")[:-1], "{}.{}".format) for name in going}
+        return sorted(name for name in going if going.isdisjoint(parents[name]))
 
     trunk, feeding = _trunk(run), {layer.step for layer in layers[:-1]}
     names = {}

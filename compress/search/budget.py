@@ -33,6 +33,11 @@ class Budget:
     def limits_cost(self) -> bool:
         return bool(self.latency or self.size)
 
+    @property
+    def fast_enough(self) -> float:
+        """The milliseconds below which more speed earns nothing."""
+        return self.latency or (1e6 if self.size else 0)
+
     def excess(self, standing: Standing) -> float:
         """How many times too slow or too large it is; up to 1, it fits."""
         return max(standing.ms / (self.latency or math.inf), standing.mb / (self.size or math.inf))

@@ -79,6 +79,7 @@ def scout(
     val: Iterator[Tensor],
     judge: Callable[[np.ndarray], Verdict],
     latency: LatencyModel,
+    fast_enough: float,
 ) -> Start:
     """One pass over some images probes every place where the network could end."""
     structure = network.structure
@@ -113,7 +114,7 @@ def scout(
         Start(side, end, judge(logits.numpy()).error, costs.get(end, whole))
         for end, logits in zip([*ends, None], answers, strict=True)
     ]
-    starts.sort(key=lambda start: start.error * start.ms**LATENCY_POWER)
+    starts.sort(key=lambda start: start.error * max(start.ms, fast_enough) ** LATENCY_POWER)
     return next(start for start in starts if not start.end or ended_at(network, start.end))
 
 

@@ -90,7 +90,12 @@ class Workshop:
             with progress.task(f"Probing {origin} at {side} px"):
                 network = origin.network.at(side)
                 origin.starts[side] = scout(
-                    network, self.views, self.val_batches(network), self.referee.judge, self.latency
+                    network,
+                    self.views,
+                    self.val_batches(network),
+                    self.referee.judge,
+                    self.latency,
+                    self.budget.fast_enough,
                 )
         return origin.starts[side]
 

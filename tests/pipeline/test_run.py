@@ -71,7 +71,7 @@ def test_a_pretrained_student_is_useful_before_it_trains(given):
     options = {"student": "timm:resnet18.a1_in1k", "distill": {"steps": 1}, "precision": "float32"}
     report = compress.run("kd", **options, **given)
     assert report.stages[1].top1 > 80
-    assert "timm/resnet18.a1_in1k (licence: apache-2.0)" in report.notes[0]
+    assert "timm/resnet18.a1_in1k (licence: apache-2.0)" in " ".join(report.notes)
 
 
 def test_class_names_stay_text_in_the_page(teacher, tmp_path):

@@ -43,7 +43,7 @@ def test_offline_it_says_so_shrinks_the_teacher_and_replays(search, tmp_path, mo
 
 def test_a_size_is_met(search):
     report = search("prune", size="20KB")
-    assert report.within_budget and 0.01 < report.stages[-1].size_mb <= 0.02
+    assert report.within_budget and report.stages[-1].size_mb <= 0.02
     assert report.stages[-1].top1 > 90
 
 

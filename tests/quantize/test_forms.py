@@ -112,7 +112,8 @@ def test_equalising_changes_nothing_in_float_and_evens_out_the_channels(teacher_
 
     before = unevenness()
     equalise(model, [feed])
-    assert unevenness().mean() < 0.7 * before.mean()
+    # Inside a block, a dense conv reads the tensor, and takes half of the unevenness upon itself.
+    assert unevenness()[[1, 4]] == pytest.approx(before[[1, 4]] / 2, rel=0.01)
     after = open_session(model.SerializeToString()).run(None, feed)[0]
     assert np.allclose(after, reader.session.run(None, feed)[0], atol=1e-4)
 
