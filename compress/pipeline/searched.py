@@ -9,7 +9,8 @@ from compress.search.latency import LatencyModel
 from compress.search.origins import load_origins
 from compress.search.referee import Referee
 from compress.search.stage import Finalist, search
-from compress.search.workshop import Student, Workshop
+from compress.search.student import Student
+from compress.search.workshop import Workshop
 
 TEACHER_SHARE = 0.28
 VAL_SHARE = 0.08  # A slow teacher answers only part of `val`.

@@ -47,6 +47,9 @@ class Budget:
         assert self.max_drop is not None
         return self.max_drop - verdict.bound + (0 if trained_out else RECOVERABLE * verdict.error)
 
+    def within_reach(self, standing: Standing) -> bool:
+        return self.spare(standing.verdict, trained_out=False) >= 0
+
     def promise(self, standing: Standing) -> tuple[bool, float]:
         """Orders briefly trained students by where they should end up, the best first."""
         if self.limits_cost:

@@ -1,8 +1,6 @@
 """The search: race briefly trained starts, then shrink the winner while accuracy allows."""
 
 import math
-from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 from compress.clock import Clock
@@ -10,14 +8,14 @@ from compress.parallel import cores
 from compress.quantize.stage import Variant, fastest
 from compress.search.budget import POINTS_A_DOUBLING
 from compress.search.origins import Origin
-from compress.search.workshop import Student, Workshop
+from compress.search.race import race
+from compress.search.student import Student
+from compress.search.workshop import Workshop
 
 RACE_SHARE = 0.4
 HEAT_SHARE = 0.03  # for training one racer
 # Training an image takes a core about six inferences, and a start must get this many images.
 TRAINING_COST, FEWEST_IMAGES = 6, 20_000
-PROBE_OPTIMISM = 0.55  # Training leaves about this share of a probe's errors.
-RIVAL = 2  # A start this many times slower than a good racer is not tried, even if int8 suits it.
 INT8_GAIN = 1.3  # A float start may be this far above a latency limit.
 ROUNDS = 4
 NEAR_MISS = 0.4  # points that more training may yet make up
@@ -30,86 +28,18 @@ class Finalist(NamedTuple):
 
 
 def search(shop: Workshop, origins: list[Origin], teacher_ms: float, clock: Clock) -> Finalist:
-    target = shop.target
-    trainable = (
-        1e3 * clock.left * cores() / (TRAINING_COST * FEWEST_IMAGES) * target.batch / target.threads
-    )
+    trainable = 1e3 * clock.left * cores() / (TRAINING_COST * FEWEST_IMAGES)
+    trainable *= shop.target.batch / shop.target.threads
     if shop.budget.limits_cost:
         most_ms = min(trainable, INT8_GAIN * (shop.budget.latency or math.inf))
     else:
         most_ms = min(trainable, teacher_ms / 2)
-    racers = _race(shop, origins, most_ms, HEAT_SHARE * clock.left, clock.part(RACE_SHARE))
+    racers = race(shop, origins, most_ms, HEAT_SHARE * clock.left, clock.part(RACE_SHARE))
     if shop.budget.limits_cost:
         _fit_and_train(shop, racers[0], clock)
     else:
         _descend(shop, racers, clock)
     return _final(shop)
-
-
-def _race(
-    shop: Workshop, origins: list[Origin], most_ms: float, heat: float, clock: Clock
-) -> list[Student]:
-    """One start of each origin, then other sizes of the best; the most promising first."""
-    budget = shop.budget
-    racers: dict[tuple[Origin, int], Student] = {}
-
-    def enter(origin: Origin, side: int) -> Student:
-        start = shop.scout(origin, side)
-        racers[origin, side] = shop.begin(origin, start, most_ms, heat)
-        return racers[origin, side]
-
-    def ranked() -> list[Student]:
-        return sorted(racers.values(), key=lambda racer: budget.promise(racer.standing))
-
-    for origin in origins:
-        sides = origin.sides
-        if (
-            racers
-            and not budget.limits_cost
-            and not budget.promise(best := ranked()[0].standing)[0]
-        ):
-            sides = [side for side in sides if shop.whole_ms(origin, side) <= RIVAL * best.ms]
-        if sides and (clock.left or not racers):
-            shop.measure(enter(origin, _first_side(shop, origin, sides, most_ms)))
-
-    def openings() -> Iterator[tuple[Origin, int]]:
-        """Other sizes of the leader, then a larger one of any racer that would still be faster."""
-        leader, *others = ranked()
-        spare = (
-            0 if budget.limits_cost else budget.spare(leader.standing.verdict, trained_out=False)
-        )
-        if budget.limits_cost or spare < 0:
-            yield from _neighbour(leader, 1)
-        if budget.limits_cost or spare > POINTS_A_DOUBLING / 2:
-            yield from _neighbour(leader, -1)
-        for racer in others:
-            for origin, side in _neighbour(racer, 1):
-                if racer.standing.ms * (side / racer.side) ** 2 < leader.standing.ms:
-                    yield origin, side
-
-    while clock.left > heat and (untried := [each for each in openings() if each not in racers]):
-        enter(*untried[0])
-    return ranked()
-
-
-def _neighbour(racer: Student, step: int) -> Iterator[tuple[Origin, int]]:
-    at = racer.origin.sides.index(racer.side) + step
-    if 0 <= at < len(racer.origin.sides):
-        yield racer.origin, racer.origin.sides[at]
-
-
-def _first_side(shop: Workshop, origin: Origin, sides: list[int], most_ms: float) -> int:
-    """The smallest input that its probe says may do, unless the next would have to be gutted."""
-    for side, larger in pairwise(sides):
-        if shop.budget.limits_cost:
-            if shop.whole_ms(origin, side) >= most_ms:
-                return side
-            continue
-        start = shop.scout(origin, side)
-        allowed = shop.referee.teacher_error + (shop.budget.max_drop or 0)
-        if PROBE_OPTIMISM * start.error <= allowed or start.ms * (larger / side) ** 2 > 3 * most_ms:
-            return side
-    return sides[-1]
 
 
 def _descend(shop: Workshop, racers: list[Student], clock: Clock) -> None:

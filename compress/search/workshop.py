@@ -15,7 +15,7 @@ from compress.data.splits import Split
 from compress.data.views import Views
 from compress.distill.stage import distill
 from compress.distill.teacher import Teacher
-from compress.export.stage import Exported, export_checked
+from compress.export.stage import export_checked
 from compress.networks.network import Network, runs
 from compress.parallel import map_chunks
 from compress.quantize.stage import Variant, make_variants
@@ -24,6 +24,8 @@ from compress.search.budget import Budget, Standing, merit
 from compress.search.latency import LatencyModel
 from compress.search.origins import Origin, Start, scout
 from compress.search.referee import Referee, Verdict
+from compress.search.student import BYTES_A_PARAMETER, Student
+from compress.shrink.plan import Plan
 from compress.shrink.stage import Allowance, shrink
 from compress.targets.cpu import Cpu
 
@@ -34,38 +36,6 @@ GRAVE_DROP = 6  # points from which a student trains at the full rate
 GENTLEST, EASING = 0.15, 0.8  # the least share of the full rate, and of the last round's
 FREEZE, FREEZE_CUT = 0.4, 0.15
 SPOILT = 0.05  # Training that adds this share to the errors is undone.
-BYTES_A_PARAMETER = 1.2  # int8, with scales, biases and the graph
-
-
-@dataclass(eq=False)
-class Student:
-    """A network, and the rounds that made it from its origin."""
-
-    origin: Origin
-    network: Network
-    rounds: list[Round]
-    losses: list[dict[str, float]]
-    verdict: Verdict
-    modelled_ms: float
-    file: Exported | None = None  # once it is measured
-    variants: list[Variant] = field(default_factory=list)
-
-    @property
-    def standing(self) -> Standing:
-        """Estimated, in the precision that served its origin best."""
-        cost = self.origin.penalty
-        verdict = self.verdict._replace(
-            drop=self.verdict.drop + cost, bound=self.verdict.bound + cost
-        )
-        size = BYTES_A_PARAMETER * self.network.structure.parameters / 1e6
-        return Standing(verdict, self.modelled_ms * self.origin.speed, size)
-
-    @property
-    def side(self) -> int:
-        return min(self.network.preprocess.size)
-
-    def __str__(self) -> str:
-        return f"{self.origin} at {self.side} px"
 
 
 @dataclass
@@ -108,17 +78,12 @@ class Workshop:
 
     def carry_on(self, student: Student, keep: float, clock: Clock) -> Student:
         """Its successor, cut to the share `keep` of its latency and trained on."""
-        # A gate that pruning has all but emptied still costs its operators' time.
-        gates = student.network.structure.gates if keep < 1 else []
-        hollow = [name for name in gates if _narrowest(student.network, name) <= 8]
-        cuts = [self._cut(student, Shrink(drop=hollow), keep)]
+        if keep == 1:
+            return self._train(self._cut(student, Shrink(), 1), clock)
+        cuts = [self._cut(student, Shrink(drop=_hollow_gates(student.network)), keep)]
         # A smaller input is the other way to the same speed, unless it would overshoot.
         side = SIDE_STEP * math.floor(student.side * keep**0.5 / SIDE_STEP + 0.25)
-        if (
-            keep < 1
-            and 0.8 * keep < (side / student.side) ** 2 < 1
-            and runs(student.network.at(side))
-        ):
+        if 0.8 * keep < (side / student.side) ** 2 < 1 and runs(student.network.at(side)):
             cuts.append(self._cut(student, Shrink(resolution=side), 1))
         best = min(cuts, key=lambda cut: merit(cut.verdict.drop, cut.modelled_ms))
         return self._train(best, clock)
@@ -211,6 +176,12 @@ class Workshop:
         return self.referee.judge(logits.numpy())
 
 
-def _narrowest(network: Network, module: str) -> int:
-    inside = network.structure.within(module)
-    return min(len(network.module.get_parameter(f"{layer.name}.weight")) for layer in inside)
+def _hollow_gates(network: Network) -> list[str]:
+    """Gates that pruning has all but emptied, which still cost their operators' time."""
+    structure = network.structure
+    return [
+        gate
+        for gate in structure.gates
+        if any(layer.outputs <= Shrink().align for layer in structure.within(gate))
+        and runs(network.cut(Plan(drop=[gate])))
+    ]

@@ -2,7 +2,7 @@
 time: 150s
 max_drop: 1.5
 shrink:
-  macs: 0.18
+  macs: 0.13
 distill:
   batch: 64
   learning_rate: 0.003

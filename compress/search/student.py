@@ -1,0 +1,44 @@
+"""A candidate of the search."""
+
+from dataclasses import dataclass, field
+
+from compress.export.stage import Exported
+from compress.networks.network import Network
+from compress.quantize.stage import Variant
+from compress.recipe import Round
+from compress.search.budget import Standing
+from compress.search.origins import Origin
+from compress.search.referee import Verdict
+
+BYTES_A_PARAMETER = 1.2  # int8, with scales, biases and the graph
+
+
+@dataclass(eq=False)
+class Student:
+    """A network, and the rounds that made it from its origin."""
+
+    origin: Origin
+    network: Network
+    rounds: list[Round]
+    losses: list[dict[str, float]]
+    verdict: Verdict
+    modelled_ms: float
+    file: Exported | None = None  # once it is measured
+    variants: list[Variant] = field(default_factory=list)
+
+    @property
+    def standing(self) -> Standing:
+        """Estimated, in the precision that served its origin best."""
+        cost = self.origin.penalty
+        verdict = self.verdict._replace(
+            drop=self.verdict.drop + cost, bound=self.verdict.bound + cost
+        )
+        size = BYTES_A_PARAMETER * self.network.structure.parameters / 1e6
+        return Standing(verdict, self.modelled_ms * self.origin.speed, size)
+
+    @property
+    def side(self) -> int:
+        return min(self.network.preprocess.size)
+
+    def __str__(self) -> str:
+        return f"{self.origin} at {self.side} px"
