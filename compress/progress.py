@@ -21,6 +21,7 @@ class Watcher:
 
 _SILENT = Watcher()
 _watcher = ContextVar("watcher", default=_SILENT)
+_DISCARDED: list[str] = []
 _notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 
 
@@ -58,16 +59,22 @@ def say(message: str) -> None:
 
 def note(message: str) -> None:
     """Say something that a reader of the result must know too."""
-    say(message)
-    if (notes := _notes.get()) is not None and message not in notes:
-        notes.append(message)
+    notes = _notes.get()
+    if notes is not _DISCARDED and message not in (notes or ()):
+        say(message)
+        if notes is not None:
+            notes.append(message)
 
 
 @contextmanager
-def taking_notes() -> Iterator[list[str]]:
-    notes: list[str] = []
+def taking_notes(into: list[str] | None = None) -> Iterator[list[str]]:
+    notes = [] if into is None else into
     token = _notes.set(notes)
     try:
         yield notes
     finally:
         _notes.reset(token)
+
+
+def without_notes() -> AbstractContextManager[object]:
+    return taking_notes(_DISCARDED)

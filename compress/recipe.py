@@ -134,10 +134,10 @@ class Distill(Training):
 class Round(Options):
     """One turn of cutting and training, as the search writes it."""
 
-    shrink: Shrink = Shrink()
-    steps: int = Field(ge=0)
-    learning_rate: Positive = 1e-3
-    freeze: Annotated[float, Field(ge=0, lt=1)] = 0
+    shrink: Shrink = option(Shrink(), "The cut, with the keys of `shrink`.")
+    steps: int = option(..., "Training steps after it.", ge=0)
+    learning_rate: Positive = option(1e-3, "As `distill.learning_rate`.")
+    freeze: Annotated[float, Field(ge=0, lt=1)] = option(0, "As `distill.freeze`.")
 
 
 class Search(Options):
@@ -174,7 +174,9 @@ class Job(ModelOptions):
     out: Location = option(Path("run"), "The folder to write.")
     overwrite: bool = option(False, "Replace a finished result in the output folder.")
     pretrained: bool = option(True, "Start a timm or torchvision network from published weights.")
-    time: Seconds | None = option(None, "Time for the whole command, such as 90s. Default: 10m.")
+    time: Seconds | None = option(
+        None, "Time for the whole command, such as 90s or 1h. Default: 10m."
+    )
     seed: int = option(0, "Seeds initial weights, crops and the order of images.", ge=0, lt=2**32)
 
     def _check_length(self, training: Training | None, key: str) -> None:
@@ -186,12 +188,14 @@ class Job(ModelOptions):
 class Recipe(Job):
     teacher: str = option(..., f"{MODEL_FORMS}.")
     keep_classes: bool = option(False, "Keep the teacher's classes that the data lacks.")
-    student: str | None = option(None, "Another network to start from. Default: the teacher.")
+    student: str | None = option(None, "Another network to start from, in place of the teacher.")
     student_weights: Location | None = option(None, "The student's checkpoint.")
     shrink: Shrink | None = option(
         None, "How to cut the student. Default: half width if it is the teacher and will train."
     )
-    distill: Distill | None = option(None, "How to train the student. Default: no training.")
+    distill: Distill | None = option(
+        None, "How to train the student. Without it, there is no training."
+    )
     rounds: list[Round] = option(
         [], "Turns of `shrink`, `steps`, `learning_rate` and `freeze`, as the search writes them."
     )
@@ -252,7 +256,7 @@ class Lesson(Job):
     out: Location = option(Path("teacher"), "The folder to write.")
     train: Training = option(
         Training(),
-        "How to train. Unless set, the rate is 0.005 from scratch and 0.0005 to fine-tune.",
+        "How to train. Its `learning_rate` defaults to 0.005 from scratch and 0.0005 to fine-tune.",
     )
 
     @model_validator(mode="after")

@@ -24,18 +24,21 @@ def rows(schema: type[Options], prefix: str = "") -> Iterator[tuple[str, str]]:
         else:
             default = f"`{json.dumps(to_jsonable_python(field.default)).strip(chr(34))}`"
         yield prefix + name, f"| `{prefix}{name}` | {default} | {field.description} |"
-        if is_section:
+        if is_section and prefix != "rounds.":
             yield from rows(kind, f"{prefix}{name}.")
 
 
 def page() -> str:
     run = dict(rows(Recipe))
     teach = [row for key, row in rows(Lesson) if row != run.get(key)]
+    teach = [row for row in teach if not row.startswith("| `train.learning_rate`")]
     return "\n".join(
         [
             "# Options\n\n<!-- Written by make_options.py. -->\n",
-            "A key with no dot is also a flag (`max_drop` is `--max-drop`). Set the others in a",
-            "[recipe](recipes.md) or with `--set KEY=VALUE`.",
+            "The defaults are those of a recipe file of your own; a named recipe sets more. Plain",
+            "keys are also flags (`max_drop` is `--max-drop`). Set those inside a section in a",
+            "[recipe](recipes.md) or with `--set KEY=VALUE`. A bare number is seconds for `time`,",
+            "milliseconds for `latency` and megabytes for `size`. `--help` lists the flags.",
             f"\n## run\n\n{HEADER}",
             *run.values(),
             "\n## teach\n\nIt takes the keys above from `weights` to `seed`, and these.\n",

@@ -1,6 +1,8 @@
 """The `edge-compress` command: one file a verb, which parses, calls the library and prints."""
 
 import sys
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -10,6 +12,7 @@ from compress.errors import InputError, StageError
 app = typer.Typer(
     help="Prune, distill, quantize and export an image classifier, and measure what it gained.",
     no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -17,6 +20,21 @@ app = typer.Typer(
 for verb in (run.run, demo.demo, teach.teach, predict.predict, inspect.inspect, bench.bench):
     app.command()(verb)
 app.command("eval")(evaluate.evaluate)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(metadata.version("edge-compress"))
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 def bench(
-    models: Annotated[list[Path], typer.Argument(help="ONNX files; the first is the baseline.")],
+    models: Annotated[
+        list[Path],
+        typer.Argument(metavar="MODELS...", help="ONNX files; the first is the baseline."),
+    ],
     target: Annotated[str, typer.Option(help="Where to time them: cpu is this machine.")] = "cpu",
     threads: Annotated[int, typer.Option(help="Threads for one inference.")] = 1,
     batch: Annotated[int, typer.Option(help="Images in one inference.")] = 1,

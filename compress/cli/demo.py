@@ -17,5 +17,5 @@ def demo(
     json: Json = False,
     **options: Any,
 ) -> None:
-    """Run the whole pipeline on a sample of Fashion-MNIST, with no download."""
+    """Run the whole pipeline on Fashion-MNIST, with no download."""
     report_on(lambda: compress.demo(out, **with_settings(options, settings)), json)

@@ -18,7 +18,7 @@ def inspect(
     json: Json = False,
     **options: Any,
 ) -> None:
-    """Show where a model's time goes, what can be pruned, and why the rest cannot."""
+    """Show where a model's time goes, and what can be pruned."""
     perform(lambda: compress.inspect(teacher, **options), _show, json)
 
 

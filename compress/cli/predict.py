@@ -13,12 +13,14 @@ if TYPE_CHECKING:
 
 def predict(
     model: Annotated[Path, typer.Argument(help="An .onnx file that edge-compress wrote.")],
-    images: Annotated[list[Path], typer.Argument(help="Pictures, or folders of them.")],
+    images: Annotated[
+        list[Path], typer.Argument(metavar="IMAGES...", help="Pictures, or folders of them.")
+    ],
     top: Annotated[int, typer.Option(min=1, help="How many classes to show.")] = 3,
     json: Json = False,
 ) -> None:
     """Classify pictures with an exported model."""
-    perform(lambda: compress.predict(model, *images, top=top), _show, json)
+    perform(lambda: compress.predict(model, images, top=top), _show, json)
 
 
 def _show(predictions: list["Prediction"]) -> None:

@@ -85,7 +85,7 @@ def complete(train: Split, val: Split | None, test: Split | None) -> Data:
         held_out, train = train.divide(0.25)
         note = (
             "The data has no held-out split, so a quarter of it was set aside for val and test. "
-            "If the teacher trained on those images, its accuracy and the drop are overstated."
+            "If the teacher trained on those (`teach` does not), the drop is overstated."
         )
     progress.note(note)
     return Data(train, *held_out.divide(1 / 3))

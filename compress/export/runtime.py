@@ -15,6 +15,12 @@ from compress.parallel import map_chunks
 BATCH = 8
 
 
+def model_file(given: str | Path) -> Path:
+    """The file that a user means: a run folder stands for its model."""
+    path = Path(given).expanduser()
+    return path / "model.onnx" if path.is_dir() else path
+
+
 def open_session(
     model: bytes | Path, threads: int = 1, profile: Path | None = None
 ) -> ort.InferenceSession:
@@ -32,7 +38,9 @@ def open_session(
     try:
         return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
-        raise InputError(f"ONNX Runtime cannot load {model}: {error}") from error
+        raise InputError(
+            f"ONNX Runtime cannot load {model}. Name an .onnx file there.\n{error}"
+        ) from error
 
 
 class Classifier:

@@ -28,7 +28,8 @@ AS_PUBLISHED = {
 def build(name: str, pretrained: bool, channels: int | None = None) -> Network:
     origin, _, item = name.rpartition(":")
     if not origin or not item:
-        raise InputError(f"{name!r} is not a model. Name one as {MODEL_FORMS}.")
+        hint = f" Did you mean 'timm:{name}'?" if timm.is_model(name) else ""
+        raise InputError(f"{name!r} is not a model. Name one as {MODEL_FORMS}.{hint}")
     if origin == "timm":
         network = _timm(item, pretrained, channels or 3)
     elif origin == "torchvision":

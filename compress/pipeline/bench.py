@@ -5,6 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from compress.errors import InputError
+from compress.export.runtime import model_file
 from compress.targets.cpu import Conditions, Cpu
 from compress.targets.timing import Latency
 
@@ -24,9 +25,11 @@ class Benchmark(BaseModel):
 def bench(*models: str | Path, target: str = "cpu", threads: int = 1, batch: int = 1) -> Benchmark:
     if target != "cpu":
         raise InputError(f"There is no target {target!r}. The only target is cpu.")
-    if not models or threads < 1 or batch < 1:
-        raise InputError("Name at least one .onnx file, and threads and batch of 1 or more.")
-    files = [Path(model).expanduser() for model in models]
+    if not models:
+        raise InputError("Name at least one .onnx file.")
+    if threads < 1 or batch < 1:
+        raise InputError(f"--{'threads' if threads < 1 else 'batch'} must be 1 or more.")
+    files = [model_file(model) for model in models]
     cpu = Cpu(threads, batch)
     latencies = cpu.measure(files)
     timed = [

@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
-from compress.data.folders import read_split, split_folders
+from compress import progress
+from compress.data.folders import read_data, read_split, split_folders
+from compress.data.splits import Split
 from compress.errors import InputError
-from compress.export.runtime import Classifier
+from compress.export.runtime import Classifier, model_file
 from compress.report.accuracy import Accuracy, accuracy
 
 
@@ -14,20 +16,23 @@ class Evaluation(Accuracy):
 
 
 def evaluate(model: str | Path, data: str | Path, split: str | None = None) -> Evaluation:
-    """Score on class folders. Of a folder with splits: `split`, or test, or else val."""
-    classifier = Classifier(Path(model).expanduser())
-    folder = _choose(Path(data).expanduser(), split)
-    images = read_split(folder).spelled_as(classifier.labels)
+    """Score on `split`, or else test or val. One with no folder is drawn as `run` draws it."""
+    classifier = Classifier(model_file(model))
+    images = _images(Path(data).expanduser(), split).spelled_as(classifier.labels)
     scores = accuracy(classifier.right(images), images.names)
-    return Evaluation(folder=str(folder), images=len(images), **dict(scores))
+    return Evaluation(folder=str(data), images=len(images), **dict(scores))
 
 
-def _choose(root: Path, split: str | None) -> Path:
+def _images(root: Path, split: str | None) -> Split:
+    if split not in (None, "train", "val", "test"):
+        raise InputError(f"--split takes train, val or test, not {split!r}.")
     folders = split_folders(root)
     if not folders and not split:
-        return root
-    wanted = [split] if split else ["test", "val"]
-    if found := [folders[name] for name in wanted if name in folders]:
-        return found[0]
-    cure = f"Pass --split with one of: {', '.join(folders)}." if folders else "Leave out --split."
-    raise InputError(f"{root} has no {' or '.join(wanted)} folder. {cure}")
+        progress.say(
+            "Scoring every image. If the model was made from this folder, pass --split test."
+        )
+        return read_split(root)
+    if folder := folders.get(split) if split else folders.get("test") or folders.get("val"):
+        return read_split(folder)
+    held_out: Split = getattr(read_data(root), split or "test")
+    return held_out

@@ -53,8 +53,13 @@ def own(folder: Path, overwrite: bool) -> None:
         raise InputError(
             f"{folder} holds a finished result. Choose another --out, or pass --overwrite."
         )
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / MARKER).touch()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / MARKER).touch()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror}. Choose another --out."
+        ) from error
 
 
 def write_results(folder: Path, files: Mapping[str, bytes], report: str) -> None:

@@ -1,12 +1,13 @@
 """`predict`: an exported file's answers for some pictures."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from compress.data.folders import image_files
 from compress.errors import InputError
-from compress.export.runtime import Classifier, softmax
+from compress.export.runtime import Classifier, model_file, softmax
 
 
 class Prediction(BaseModel):
@@ -15,10 +16,13 @@ class Prediction(BaseModel):
     probabilities: dict[str, float]  # of the likeliest classes, in falling order
 
 
-def predict(model: str | Path, *images: str | Path, top: int = 3) -> list[Prediction]:
+def predict(
+    model: str | Path, images: str | Path | Iterable[str | Path], top: int = 3
+) -> list[Prediction]:
     """`images` are files, or folders to search for them."""
-    classifier = Classifier(Path(model).expanduser())
-    paths = [Path(image).expanduser() for image in images]
+    classifier = Classifier(model_file(model))
+    given = [images] if isinstance(images, str | Path) else images
+    paths = [Path(image).expanduser() for image in given]
     files = [file for path in paths for file in (image_files(path) if path.is_dir() else [path])]
     if not files:
         raise InputError("Found no images. Name picture files, or a folder that holds some.")

@@ -83,4 +83,4 @@ def print_report(report: Report) -> None:
         out.print(tables.budget_line(check), style="green" if check.met else "red")
     for line in (tables.method(report), *report.notes):
         out.print(line)
-    out.print(f"Wrote model.onnx and report.html to {report.out} in {report.seconds:.0f} s.")
+    out.print(f"Wrote model.onnx and report.html to {report.out}.")

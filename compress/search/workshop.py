@@ -131,7 +131,7 @@ class Workshop:
             most = 1e6 * self.budget.size / BYTES_A_PARAMETER
             allowances.append(Allowance(lambda layer: layer.parameters, most))
         cut = cut.model_copy(update={"depth": keep**DEPTH_POWER, "images": SHRINK_IMAGES})
-        with progress.taking_notes():  # Most students are dropped, and their notes with them.
+        with progress.without_notes():  # They would speak of options that the user never set.
             network, cut = shrink(parent.network, self.views, cut, allowances)
         rounds = [*parent.rounds, Round(shrink=cut, steps=0)]
         modelled_ms = self.latency(network.structure.layers)

@@ -81,7 +81,8 @@ def _end(network: Network, end: str | None) -> Network:
 def _resize(network: Network, resolution: float) -> Network:
     side = min(network.preprocess.size)
     if resolution > 1:
-        wanted = round(resolution)
+        if (wanted := round(resolution)) > side:
+            progress.note(f"shrink.resolution enlarges the input from {side} to {wanted} pixels.")
     else:
         wanted = side if resolution == 1 else round(side * resolution / 16) * 16
         wanted = min(side, max(wanted, SMALLEST_SIDE))
@@ -144,7 +145,10 @@ def _choose_channels(
         )
         least, full = (cost({g.name: aligned(g, s, options.align) for g in groups}) for s in (0, 1))
         if most < least:
-            progress.note("The cut is out of reach, so it applies to the prunable channels alone.")
+            progress.note(
+                "Even the narrowest widths exceed shrink.macs or shrink.parameters, so the share "
+                "applies to the prunable channels alone. Raise it, or lower shrink.resolution."
+            )
             most = least + most / full * (full - least)
         limits.append(Limit(cost, most))
 

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 
@@ -92,3 +93,13 @@ def test_using_a_model_does_not_import_torch(teacher_folder, photos, verb):
     done = subprocess.run([*words, *extra], capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "onnxruntime" in imported and "torch" not in imported
+
+
+def test_eval_draws_a_missing_split_as_run_does(command, teacher_folder, photos):
+    given = "eval", teacher_folder, "--data", photos / "train", "--json"
+    assert json.loads(command(*given)[1])["images"] == 120
+    assert json.loads(command(*given, "--split", "test")[1])["images"] == 21
+
+
+def test_version(command):
+    assert command("--version")[:2] == (0, f"{metadata.version('edge-compress')}\n")
