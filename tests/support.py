@@ -1,12 +1,16 @@
 """Small networks and pictures that the tests share."""
 
+import math
+
 import numpy as np
+import onnx
 import torch
 from PIL import Image
 from torch import nn
 
 from compress.data.preprocess import Preprocess
 from compress.networks.network import Network
+from compress.targets.timing import Latency
 
 TINY = f"{__file__}:tiny"
 CLASSES = ["checks", "columns", "rows"]
@@ -86,3 +90,24 @@ def write_images(folder, count, classes=CLASSES, seed=0):
 def hopeless():
     """It sees only the mean colour, which says nothing of the pattern."""
     return nn.Sequential(nn.Conv2d(3, 8, 1), head(8))
+
+
+def measure_by_macs(target, models):
+    """In place of `Cpu.measure`: 30 ns for each thousand MACs, and 1 µs for each conv."""
+
+    def seconds(content):
+        graph = onnx.shape_inference.infer_shapes(onnx.load_from_string(content)).graph
+        sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
+        shapes = {
+            v.name: [d.dim_value for d in v.type.tensor_type.shape.dim] for v in graph.value_info
+        }
+        return sum(
+            1e-6
+            + 3e-11
+            * math.prod(shapes[node.output[0]][2:])
+            * (sizes.get(node.input[1]) or math.prod(shapes[node.input[1]]))
+            for node in graph.node
+            if node.op_type == "Conv"
+        )
+
+    return [Latency.of([seconds(model)]) for model in models]

@@ -83,6 +83,6 @@ class Report(BaseModel):
         metric = "mean recall" if self.recipe["metric"] == "balanced" else "top-1"
         return (
             f"{self.speedup:.1f}x the teacher's speed and {self.smaller:.1f}x smaller, "
-            f"for a drop of {drop.points:.1f} points of {metric} "
-            f"(95% interval {drop.low:.1f} to {drop.high:.1f}, on {drop.images:,} test images)."
+            f"for a drop of {drop.points:z.1f} points of {metric} "
+            f"(95% interval {drop.low:z.1f} to {drop.high:.1f}, on {drop.images:,} test images)."
         )

@@ -59,7 +59,7 @@ def frontier_table(report: Report) -> Table:
         if each.val_drop < best or each.chosen:
             best = min(best, each.val_drop)
             latency = figure(each.latency_ms) + ("" if each.measured else " (estimate)")
-            scores = f"{each.val_top1:.1f}", f"{each.val_drop:.1f}"
+            scores = f"{each.val_top1:.1f}", f"{each.val_drop:z.1f}"
             rows.append(
                 [each.origin, str(min(each.resolution)), latency, *scores, "chosen" * each.chosen]
             )

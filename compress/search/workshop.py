@@ -167,7 +167,7 @@ class Workshop:
         verdict, ms, _ = student.standing
         progress.say(
             f"{student}: about {ms:.2f} ms, {verdict.top1:.1f} on val, "
-            f"a drop of {verdict.drop:.1f}, at most {verdict.bound:.1f}"
+            f"a drop of {verdict.drop:z.1f}, at most {verdict.bound:z.1f}"
         )
         return student
 

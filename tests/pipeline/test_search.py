@@ -1,19 +1,23 @@
-"""Whole searches, on a clock that ticks with the work done, so no result hangs on this machine."""
+"""Whole searches, with time and latency counted in work done, so that no result is luck."""
 
 from itertools import count
 
 import pytest
 import timm
 import yaml
+from support import measure_by_macs
 
 import compress
 from compress import clock
+from compress.targets.cpu import Cpu
 
 
 @pytest.fixture
 def search(teacher_folder, photos, tmp_path, monkeypatch):
     ticks = count()
     monkeypatch.setattr(clock, "monotonic", lambda: next(ticks) * 0.2)
+
+    monkeypatch.setattr(Cpu, "measure", measure_by_macs)
 
     def run(*recipe, **options):
         given = {"teacher": str(teacher_folder), "data": photos, "out": tmp_path / "run"}
