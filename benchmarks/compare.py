@@ -1,0 +1,134 @@
+"""The comparison with peers: run both sides, time every file in turns, tabulate and plot.
+
+    python benchmarks/compare.py DATA --out results/
+
+It writes comparison.md and comparison.svg there. A run that has finished is not repeated. The exit
+status is 1 if the product is less than twice as fast as the best peer.
+"""
+
+import argparse
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
+from targets import run_case
+from tasks import TASKS, run_once
+
+from compress.data.folders import read_data
+from compress.export.runtime import Classifier
+from compress.recipe import DEFAULT_MAX_DROP, Search
+from compress.search.referee import Referee, Verdict
+from compress.targets.cpu import Cpu
+
+LEAD = 2
+PEER = Path(__file__).with_name("peer.py")
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    ms: float
+    val: Verdict
+    top1: float  # on test
+
+    @property
+    def qualifies(self) -> bool:
+        return self.val.bound <= DEFAULT_MAX_DROP
+
+
+@dataclass(frozen=True)
+class Comparison:
+    task: str
+    teacher: Entry
+    ours: list[Entry]
+    peers: list[Entry]
+
+    @property
+    def best_peer(self) -> Entry:
+        """By the search's own rule; if none meets it, the most accurate on val."""
+        if qualified := [peer for peer in self.peers if peer.qualifies]:
+            return min(qualified, key=lambda peer: peer.ms)
+        return min(self.peers, key=lambda peer: peer.val.drop)
+
+    @property
+    def lead(self) -> float:
+        return fmean(self.best_peer.ms / each.ms for each in self.ours)
+
+
+def compare(task: str, data: Path, results: Path) -> Comparison:
+    runs = list(run_case(f"{task}-auto", data, results))
+    files = {"teacher": runs[0] / "teacher.onnx"}
+    files |= {f"edge-compress, seed {seed}": run / "model.onnx" for seed, run in enumerate(runs)}
+    for peer in TASKS[task].peers:
+        run_once(
+            [sys.executable, str(PEER), str(data), task, peer], out := results / f"{task}-{peer}"
+        )
+        files |= {f"{peer}, {file.stem}": file for file in sorted(out.glob("*.onnx"))}
+
+    images = read_data(data / task)
+    models = {name: Classifier(file) for name, file in files.items()}
+    answers = {name: model.logits(images.val.files) for name, model in models.items()}
+    labels = tuple(models["teacher"].labels)
+    referee = Referee(images.val, labels, answers["teacher"], Search().margin, balanced=False)
+    teacher, *others = (
+        Entry(name, time.p50, referee.judge(answers[name]), 100 * model.right(images.test).mean())
+        for (name, model), time in zip(
+            models.items(), Cpu().measure([*files.values()]), strict=True
+        )
+    )
+    return Comparison(task, teacher, others[: len(runs)], others[len(runs) :])
+
+
+def table(result: Comparison) -> str:
+    lines = [
+        f"### {result.task}\n",
+        "| Model | ms | Faster | Val drop, with margin | Test top-1 |",
+        "|---|---|---|---|---|",
+    ]
+    for each in (result.teacher, *result.ours, *result.peers):
+        name = f"**{each.name}**" if each is result.best_peer else each.name
+        bound = "" if each is result.teacher else f"{each.val.bound:z.1f}"
+        speed = result.teacher.ms / each.ms
+        lines.append(f"| {name} | {each.ms:.2f} | {speed:.1f}x | {bound} | {each.top1:.1f} |")
+    return "\n".join([*lines, f"\nThe lead over the best peer is {result.lead:.2f}x.\n"])
+
+
+def plot(result: Comparison, axes: Axes) -> None:
+    floor = result.teacher.top1 - 10
+    sides = {
+        "teacher": ([result.teacher], "s", "black"),
+        "peers": ([peer for peer in result.peers if peer.top1 > floor], "o", "#999999"),
+        "best peer, chosen on val": ([result.best_peer], "o", "#d55e00"),
+        "edge-compress": (result.ours, "D", "#0072b2"),
+    }
+    for label, (entries, marker, colour) in sides.items():
+        points = [each.ms for each in entries], [each.top1 for each in entries]
+        axes.scatter(*points, marker=marker, color=colour, label=label)
+    axes.axhline(result.teacher.top1 - DEFAULT_MAX_DROP, color="#bbbbbb", ls="--", label="budget")
+    axes.set(title=result.task, xlabel="Latency (ms)", ylabel="Test top-1", xscale="log")
+    axes.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    args = parser.parse_args()
+
+    results = [compare(name, args.data, args.out) for name, task in TASKS.items() if task.peers]
+    figure = Figure((9, 3.6), layout="constrained")
+    for result, axes in zip(results, figure.subplots(1, len(results)), strict=True):
+        plot(result, axes)
+    axes.legend(loc="lower right")
+    figure.savefig(args.out / "comparison.svg", metadata={"Date": None, "Creator": None})
+    (args.out / "comparison.md").write_text(text := "\n".join(map(table, results)))
+    print(text)
+    sys.exit(0 if all(result.lead >= LEAD for result in results) else 1)
+
+
+if __name__ == "__main__":
+    main()
