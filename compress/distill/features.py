@@ -1,11 +1,12 @@
 """Pairing the layers of two unmodified networks, and reading their outputs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from compress.errors import InputError, did_you_mean
@@ -43,18 +44,26 @@ def pair_features(student: Outputs, teacher: Outputs) -> list[tuple[Tensor, Tens
     return list(zip(reversed(student.features), reversed(teacher.features), strict=False))
 
 
-def forward(module: nn.Module, images: Tensor, layers: Sequence[str]) -> Outputs:
+def forward(
+    module: nn.Module,
+    images: Tensor,
+    layers: Sequence[str],
+    call: Callable[[Tensor], Tensor] | None = None,
+) -> Outputs:
+    """In float32, whatever it ran in. `call` is another way to run the module."""
     features: dict[str, Tensor] = {}
 
     def keep(name: str, layer: nn.Module, args: Any, output: Tensor) -> None:
-        features[name] = _as_map(output.clone())  # An in-place ReLU may come next.
+        features[name] = _as_map(
+            output.to(torch.float32, copy=True)
+        )  # An in-place ReLU may come next.
 
     with ExitStack() as hooks:
         for name in layers:
             hooks.enter_context(
                 module.get_submodule(name).register_forward_hook(partial(keep, name))
             )
-        return Outputs(module(images), [features[name] for name in layers])
+        return Outputs((call or module)(images).float(), [features[name] for name in layers])
 
 
 def _as_map(features: Tensor) -> Tensor:

@@ -20,6 +20,8 @@ def recentre_norms(network: Network, views: Views) -> Network:
     Training normalises by the batch's own statistics. With stale ones stored, its first step
     would undo the refit and the fitted head.
     """
+    if not any(isinstance(part, _BatchNorm) for part in network.module.modules()):
+        return network
     network = network.copy()
     _level_filters(network)
 

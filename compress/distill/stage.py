@@ -3,9 +3,11 @@
 import math
 from pathlib import Path
 
-from compress import progress
+import torch
+
 from compress.clock import Clock
 from compress.data.views import Views
+from compress.distill.device import CPU
 from compress.distill.features import feature_layers
 from compress.distill.loop import Trained, train
 from compress.distill.norms import recentre_norms
@@ -19,35 +21,40 @@ MOST_EPOCHS = 200  # Little data needs less than the whole time.
 
 
 def prepare_teacher(
-    network: Network, views: Views, options: Distill, clock: Clock, scratch: Path | None = None
+    network: Network,
+    views: Views,
+    options: Distill,
+    clock: Clock,
+    scratch: Path | None = None,
+    device: torch.device = CPU,
 ) -> Teacher | None:
     """The source of targets for any number of students; None if the loss needs only labels."""
     if not options.loss.model_dump(exclude={"labels"}, exclude_defaults=True):
         return None
     pooled = not (options.loss.sp or options.loss.feature_maps)
-    teacher = Teacher(network, views, feature_layers(network, "teacher", options), pooled)
+    teacher = Teacher(network, views, feature_layers(network, "teacher", options), pooled, device)
     if options.views is None:
         wanted = min(MOST_VIEWS * len(views), _steps(options, views) * options.batch)
-        teacher.cache(wanted, Clock() if options.steps or options.epochs else clock, scratch)
+        teacher.cache(wanted, clock if options.timed else Clock(), scratch)
     elif options.views:
         teacher.cache(max(2, round(options.views * len(views))), Clock(), scratch)
-    if 0 < teacher.cached < len(views):
-        progress.note(
-            f"The student saw only {teacher.cached:,} of the {len(views):,} training images."
-        )
     return teacher
 
 
 def distill(
-    teacher: Teacher | None, student: Network, views: Views, options: Distill, clock: Clock
+    teacher: Teacher | None,
+    student: Network,
+    views: Views,
+    options: Distill,
+    clock: Clock,
+    device: torch.device = CPU,
 ) -> tuple[Trained, Distill]:
     """The trained student, and explicit options that train it again."""
     if student.trained:  # A random network's function is not worth keeping.
         student = recentre_norms(student, views)
-    timed = not (options.steps or options.epochs)
-    schedule = Schedule(_steps(options, views), clock.part() if timed else Clock())
-    trained = train(student, views, options, schedule, teacher)
-    cached = teacher.cached / len(views) if teacher else 0
+    schedule = Schedule(_steps(options, views), clock.part() if options.timed else Clock())
+    trained = train(student, views, options, schedule, teacher, device)
+    cached = teacher.views_an_image if teacher else 0
     explicit = {"steps": len(trained.losses), "epochs": None, "views": cached}
     return trained, options.model_copy(update=explicit)
 

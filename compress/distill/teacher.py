@@ -10,9 +10,11 @@ import torch
 from compress import progress
 from compress.clock import Clock
 from compress.data.views import Views
+from compress.distill.device import CPU, mixed_precision
 from compress.distill.features import Outputs, forward
 from compress.distill.losses.pooled_features import pool
 from compress.networks.network import Network
+from compress.shrink.fold import folded
 
 BATCH = 16
 DISK_LIMIT = 4 * 2**30
@@ -21,19 +23,33 @@ DISK_LIMIT = 4 * 2**30
 class Teacher:
     """Views below `cached` come from the cache; with none cached, the network runs live."""
 
-    def __init__(self, network: Network, views: Views, layers: Sequence[str], pooled: bool) -> None:
-        self.network = network.copy()
-        self.network.module.to(memory_format=network.layout)
+    def __init__(
+        self,
+        network: Network,
+        views: Views,
+        layers: Sequence[str],
+        pooled: bool,
+        device: torch.device = CPU,
+    ) -> None:
+        # Folding is faster, but would change what a layer before a norm gives.
+        reads_a_layer = any(layer.name in layers for layer in network.structure.layers)
+        self.network = (network if reads_a_layer else folded(network)).copy()
+        self.network.module.to(device).to(memory_format=network.layout)
+        self.device = device
         self.views = views
         self.layers = layers
         self.pooled = pooled
         self.cached = 0
         self._arrays: list[np.ndarray] = []
 
+    @property
+    def views_an_image(self) -> float:
+        return self.cached / len(self.views)
+
     def __call__(self, views: np.ndarray) -> Outputs:
         if not self.cached:
             return self._run(views)
-        logits, *features = (torch.from_numpy(array[views]) for array in self._arrays)
+        logits, *features = (torch.from_numpy(a[views]).to(self.device) for a in self._arrays)
         return Outputs(logits, features)
 
     def cache(self, wanted: int, clock: Clock, scratch: Path | None = None) -> None:
@@ -56,12 +72,13 @@ class Teacher:
                 views = np.arange(self.cached, min(self.cached + BATCH, wanted))
                 logits, features = self._run(views)
                 for array, tensor in zip(self._arrays, (logits, *features), strict=True):
-                    array[views] = tensor.numpy()
+                    array[views] = tensor.cpu().numpy()
                 self.cached += len(views)
                 update(max(self.cached / wanted, clock.share_used))
 
     @torch.no_grad()
     def _run(self, views: np.ndarray) -> Outputs:
-        images = self.network.render(self.views, views)
-        logits, features = forward(self.network.module, images, self.layers)
+        images = self.network.render(self.views, views).to(self.device)
+        with mixed_precision(self.device):
+            logits, features = forward(self.network.module, images, self.layers)
         return Outputs(logits, [pool(feature) if self.pooled else feature for feature in features])

@@ -36,6 +36,10 @@ class Network:
     def outputs(self) -> int:
         return self.structure.outputs
 
+    @property
+    def folded(self) -> bool:
+        return any(plan.fold for plan in self.plans)
+
     def example(self) -> Tensor:
         """Two inputs of noise: a batch of one would hide faults along the batch axis."""
         shape = 2, self.preprocess.channels, *self.preprocess.size

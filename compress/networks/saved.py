@@ -16,7 +16,7 @@ WEIGHTS = "weights.safetensors"
 
 
 class Description(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2  # 1 is the same, with no plan that folds
     architecture: str
     labels: tuple[str, ...]
     preprocess: Preprocess

@@ -43,6 +43,7 @@ class Structure:
     exits: dict[str, list[str]]  # modules that the head could read, and the modules that would go
     stages: list[str]  # the module that ends each spatial size, in order
     modules: dict[str, tuple[int, ...]]  # the output shapes of those that run once
+    kinds: set[str]  # of its operations
     outputs: int
     macs: int
     parameters: int
@@ -76,6 +77,7 @@ def read_structure(module: nn.Module, example: Tensor) -> Structure:
         exits=_exits(run, calls, layers),
         stages=_stages(run, calls),
         modules={call.name: run.operations[call.output].shape for call in calls},
+        kinds={operation.kind for operation in run.operations.values()},
         outputs=run.output.shape[1],
         macs=sum(layer.macs for layer in layers) + _attention_macs(run) // len(example),
         parameters=run.parameters,

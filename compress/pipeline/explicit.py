@@ -3,7 +3,7 @@
 from compress import progress
 from compress.clock import Clock
 from compress.distill.features import feature_layers
-from compress.distill.stage import distill, prepare_teacher
+from compress.distill.stage import distill
 from compress.networks.network import Network
 from compress.networks.students import load_student
 from compress.pipeline.state import RunState
@@ -53,24 +53,24 @@ def _shrink(state: RunState, student: Network) -> Network:
 
 def _distill(state: RunState, student: Network, options: Distill) -> None:
     clock = state.clock.part(reserve=state.seconds_to_finish())
-    teacher = prepare_teacher(
-        state.teacher, state.views, options, clock.part(TEACHER_SHARE), state.recipe.out
-    )
-    trained, explicit = distill(teacher, student, state.views, options, clock)
-    if len(trained.losses) < FEW_STEPS and not (options.steps or options.epochs):
+    teacher = state.prepare_teacher(options, clock.part(TEACHER_SHARE))
+    trained, explicit = distill(teacher, student, state.views, options, clock, state.device)
+    if len(trained.losses) < FEW_STEPS and options.timed:
         progress.note(f"There was time for only {len(trained.losses)} steps. Give more --time.")
+    state.note_teaching(teacher)
     state.chose(distill=explicit)
     state.losses = trained.losses
     state.export("distilled", trained.network)
 
 
 def _replay_rounds(state: RunState, student: Network, options: Distill) -> None:
-    teacher = prepare_teacher(state.teacher, state.views, options, Clock(), state.recipe.out)
+    teacher = state.prepare_teacher(options, Clock())
     for turn in state.recipe.rounds:
         student, _ = shrink(student, state.views, turn.shrink)
         if turn.steps:
             training = options.model_copy(update=turn.model_dump(exclude={"shrink"}))
-            trained, _ = distill(teacher, student, state.views, training, Clock())
+            trained, _ = distill(teacher, student, state.views, training, Clock(), state.device)
             student = trained.network
             state.losses += trained.losses
+    state.note_teaching(teacher)
     state.export("distilled", student)

@@ -15,6 +15,7 @@ from compress.recipe import DEFAULT_MAX_DROP, Options, Recipe
 Schema = TypeVar("Schema", bound=Options)
 NAMED = Path(str(resources.files("compress.pipelines")))
 DEFAULT = "auto"
+OCCASIONAL = {"out", "overwrite", "time", "device"}
 LENGTHS = {"steps", "epochs"}
 
 
@@ -52,9 +53,16 @@ def _without_old_length(values: dict[str, Any], overrides: Mapping[str, Any]) ->
 
 
 def replayable(recipe: Recipe) -> dict[str, Any]:
-    """The recipe's values with nothing that ties them to one moment or working folder."""
-    values = recipe.model_dump(mode="json", exclude_none=True, exclude={"out", "overwrite", "time"})
-    for key in {"data", "weights", "student_weights", "teacher", "student"} & values.keys():
+    """The recipe's values with nothing that ties them to one moment, machine or folder."""
+    values = recipe.model_dump(mode="json", exclude_none=True, exclude=OCCASIONAL)
+    for key in {
+        "data",
+        "weights",
+        "student_weights",
+        "teacher",
+        "student",
+        "assistant",
+    } & values.keys():
         path, colon, factory = values[key].partition(".py:")
         if (local := Path(path + colon[:-1]).expanduser()).exists():
             values[key] = f"{local.resolve()}{colon[-1:]}{factory}"

@@ -26,7 +26,13 @@ def run(recipe: str | Path | None = None, **options: Any) -> Report:
 
 def execute(recipe: Recipe) -> Report:
     clock = Clock.for_command(recipe.time or DEFAULT_SECONDS)
-    sources = recipe.teacher, recipe.weights, recipe.student, recipe.student_weights
+    sources = (
+        recipe.teacher,
+        recipe.weights,
+        recipe.student,
+        recipe.student_weights,
+        recipe.assistant,
+    )
     with claim(recipe, *sources), progress.taking_notes() as notes:
         keep_freed_memory()
         torch.manual_seed(recipe.seed)

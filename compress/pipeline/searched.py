@@ -1,18 +1,19 @@
 """A run whose recipe gives a budget, and leaves the student to the search."""
 
 from compress import progress
-from compress.distill.stage import prepare_teacher
 from compress.pipeline.state import RunState
 from compress.report.schema import Candidate
-from compress.search.budget import Budget
+from compress.search.assistant import find_assistant
+from compress.search.budget import Budget, Outcome
 from compress.search.latency import LatencyModel
 from compress.search.origins import load_origins
 from compress.search.referee import Referee
 from compress.search.stage import Finalist, search
 from compress.search.student import Student
+from compress.search.validation import Validation
 from compress.search.workshop import Workshop
 
-TEACHER_SHARE = 0.28
+TEACHER_SHARE = 0.25
 VAL_SHARE = 0.08  # A slow teacher answers only part of `val`.
 FEWEST_VAL_IMAGES = 200
 
@@ -31,28 +32,32 @@ def search_for_student(state: RunState) -> None:
     latency = LatencyModel.fit(state.target)
 
     clock = state.clock.part(reserve=state.seconds_to_finish())
-    teacher = prepare_teacher(
-        state.teacher, views, recipe.distill, clock.part(TEACHER_SHARE), recipe.out
-    )
+    val = Validation(state.val, referee)
+    if not (recipe.assistant or recipe.student) and (
+        assistant := find_assistant(origins, state.teacher, val.judge, latency)
+    ):
+        state.chose(assistant=assistant.name)
+    teacher = state.prepare_teacher(recipe.distill, clock.part(TEACHER_SHARE))
     budget = Budget(recipe.max_drop, recipe.latency, recipe.size)
     shop = Workshop(
-        recipe, recipe.distill, budget, teacher, views, state.val, referee, state.target, latency
+        recipe, recipe.distill, budget, teacher, views, val, state.target, latency, state.device
     )
     finalist = search(shop, origins, latency(state.teacher.structure.layers), clock)
     state.chose(search=None, shrink=None)
 
     if not _beats_teacher(state, shop, finalist):
         state.candidates = [_describe(shop, student, None) for student in shop.students]
-        state.chose(student=None, student_weights=None, distill=None)
+        state.chose(student=None, student_weights=None, assistant=None, distill=None)
         state.quantize(state.val.sample(FEWEST_VAL_IMAGES))
         return
     student = finalist.student
     assert student.file
     state.candidates = [_describe(shop, each, finalist) for each in shop.students]
-    cached = teacher.cached / len(views) if teacher else 0
+    cached = teacher.views_an_image if teacher else 0
     distill = recipe.distill.model_copy(update={"views": cached})
     state.chose(student=student.origin.name, distill=distill, rounds=student.rounds)
     state.losses = student.losses
+    state.note_teaching(teacher)
     state.files["distilled"] = student.file
     state.ship(finalist.variant, student.variants)
 
@@ -60,10 +65,10 @@ def search_for_student(state: RunState) -> None:
 def _beats_teacher(state: RunState, shop: Workshop, finalist: Finalist) -> bool:
     """The teacher always meets a budget on the drop, so a student must too, and be faster."""
     standing = shop.standing(finalist.variant)
-    tier, _ = shop.budget.rank(standing)
+    outcome = shop.budget.outcome(standing)
     if shop.budget.limits_cost:
         return True
-    if tier == 2:
+    if outcome is Outcome.MISSED:
         progress.note(
             f"No student came within the budget on val; the closest, {finalist.student}, "
             f"lost about {standing.verdict.drop:.1f} points. The teacher was quantized instead. "
@@ -77,7 +82,7 @@ def _beats_teacher(state: RunState, shop: Workshop, finalist: Finalist) -> bool:
         if student.p50 >= teacher.p50:
             progress.note("No student was faster than the teacher, which was quantized instead.")
             return False
-    if tier == 1:
+    if outcome is Outcome.MET_WITHOUT_MARGIN:
         progress.note(
             "The student met the budget on val, but not by the margin. More --time would help."
         )

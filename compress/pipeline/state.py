@@ -6,18 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from compress import progress
 from compress.clock import Clock
 from compress.data.splits import Data, Split
 from compress.data.views import Views
+from compress.distill.device import choose_device
+from compress.distill.stage import prepare_teacher
+from compress.distill.teacher import Teacher
 from compress.errors import InputError
 from compress.export.runtime import Classifier
 from compress.export.stage import Exported
 from compress.networks.classes import check_answers, require_classes
 from compress.networks.load import load
 from compress.networks.network import Network
+from compress.networks.students import load_student
 from compress.pipeline.finishing import Finishing
 from compress.quantize.stage import Variant, choose, make_variants
-from compress.recipe import Augment, Recipe
+from compress.recipe import Augment, Distill, Recipe
 from compress.report.schema import Candidate, Form
 from compress.targets.cpu import Cpu
 
@@ -30,6 +35,7 @@ class RunState:
         self.data = data
         self.clock = clock
         self.notes = notes
+        self.device = choose_device(recipe.device)
         self.teacher = _load_teacher(recipe, data)
         augment = recipe.distill.augment if recipe.distill else Augment()
         self.views = Views(data.train, self.teacher.preprocess, augment, recipe.seed, recipe.out)
@@ -55,6 +61,25 @@ class RunState:
         )
         check_answers(self.teacher.labels, images.targets(self.teacher.labels), logits.argmax(1))
         return logits
+
+    def prepare_teacher(self, options: Distill, clock: Clock) -> Teacher | None:
+        network = self.teacher
+        if name := self.recipe.assistant:
+            network = load_student(name, self.teacher)
+            if network.blank_head or not network.trained:
+                raise InputError(
+                    f"The assistant {name} does not know the teacher's classes. Name one that "
+                    "does, such as a folder that teach or run wrote, or leave assistant out."
+                )
+        return prepare_teacher(network, self.views, options, clock, self.recipe.out, self.device)
+
+    def note_teaching(self, teacher: Teacher | None) -> None:
+        """What a reader must know of how the student that ships was taught."""
+        if teacher and self.recipe.assistant:
+            progress.note(f"{self.recipe.assistant} taught the student in the teacher's place.")
+        if teacher and 0 < teacher.views_an_image < 1:
+            seen, images = teacher.cached, len(self.views)
+            progress.note(f"The student saw only {seen:,} of the {images:,} training images.")
 
     def quantize(self, val: Split) -> None:
         """Choose a precision for the latest file."""

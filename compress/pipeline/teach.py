@@ -9,6 +9,7 @@ from compress import progress
 from compress.clock import Clock
 from compress.data.folders import read_data
 from compress.data.views import Views
+from compress.distill.device import choose_device
 from compress.distill.stage import distill
 from compress.export.runtime import Classifier
 from compress.networks.load import load
@@ -43,6 +44,7 @@ def teach(**options: Any) -> Taught:
     with claim(lesson, lesson.model, lesson.weights), progress.taking_notes() as notes:
         keep_freed_memory()
         torch.manual_seed(lesson.seed)
+        device = choose_device(lesson.device)
         data = read_data(lesson.data)
         network = load(lesson.model, lesson, lesson.pretrained)
         views = Views(data.train, network.preprocess, lesson.train.augment, lesson.seed, lesson.out)
@@ -58,7 +60,7 @@ def teach(**options: Any) -> Taught:
         rate = FINE_TUNING_RATE if network.trained else SCRATCH_RATE
         stated = lesson.train.model_dump(exclude_unset=True)
         training = Distill.model_validate({"learning_rate": rate, "loss": {"labels": 1}, **stated})
-        result, _ = distill(None, network, views, training, budget)
+        result, _ = distill(None, network, views, training, budget, device)
 
         model = finishing.export(result.network, "teacher").model
         taught = Taught(

@@ -2,17 +2,25 @@
 
 import math
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple
 
 from compress.search.referee import Verdict
 
 POINTS_A_DOUBLING = 2.0  # about what halving a small network's latency costs
-RECOVERABLE = 0.38  # the share of a briefly trained student's errors that long training removes
+INT8_GAIN = 1.4  # the speed that int8 may add, until it is measured
+RECOVERABLE = 0.25  # the share of a briefly trained student's errors that long training removes
 
 
 def merit(drop: float, ms: float) -> float:
     """Accuracy and speed on one scale; lower is better."""
     return drop + POINTS_A_DOUBLING * math.log2(ms)
+
+
+class Outcome(IntEnum):
+    MET = 0
+    MET_WITHOUT_MARGIN = 1
+    MISSED = 2
 
 
 class Standing(NamedTuple):
@@ -58,13 +66,17 @@ class Budget:
         # A student can shrink but never grow, so one that is out of reach is no use however fast.
         return (True, -spare) if spare < 0 else (False, merit(-spare, standing.ms))
 
-    def rank(self, standing: Standing) -> tuple[int, float]:
-        """Orders finished models, the best first. The first value is 0 if the budget is met."""
+    def rank(self, standing: Standing) -> tuple[Outcome, float]:
+        """Orders finished models, the best first."""
         verdict = standing.verdict
         if self.limits_cost:
             excess = self.excess(standing)
-            return (0, verdict.drop) if excess <= 1 else (2, excess)
+            return (Outcome.MET, verdict.drop) if excess <= 1 else (Outcome.MISSED, excess)
         if self.spare(verdict) >= 0:
-            return 0, standing.ms
+            return Outcome.MET, standing.ms
         assert self.max_drop is not None
-        return 1 if verdict.drop <= self.max_drop else 2, verdict.drop
+        close = verdict.drop <= self.max_drop
+        return Outcome.MET_WITHOUT_MARGIN if close else Outcome.MISSED, verdict.drop
+
+    def outcome(self, standing: Standing) -> Outcome:
+        return self.rank(standing)[0]

@@ -1,7 +1,7 @@
 """The networks that students are cut from, and where in each it pays to start."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from compress.recipe import Recipe
 from compress.search.latency import LatencyModel
 from compress.search.referee import Verdict
 from compress.shrink.depth import ended_at
+from compress.shrink.fold import folded
 from compress.shrink.head_fit import probe_views
 
 SIDES = (32, 48, 64, 96, 128, 160, 192, 224, 288, 384)
@@ -48,6 +49,9 @@ class Start:
     error: float
     ms: float
 
+    def at(self, side: int) -> "Start":
+        return replace(self, side=side, ms=self.ms * (side / self.side) ** 2)
+
 
 def load_origins(recipe: Recipe, teacher: Network) -> Iterator[Origin]:
     assert recipe.search
@@ -69,7 +73,15 @@ def _origin(name: str | None, network: Network) -> Origin:
     # A network pretrained on photos needs small pictures enlarged; any other only ever shrinks.
     low, high = (64, max(own, 128)) if name and network.credit else (own * 0.4, own)
     sides = sorted({side for side in (*SIDES, own) if low <= side <= high})
+    network = folded(network)
     return Origin(name, network, [side for side in sides if runs(network.at(side))] or [own])
+
+
+def nearest_side(network: Network, wanted: float) -> int:
+    """A round input size near `wanted`, or the network's own if it does not run at that."""
+    step = 16 if wanted >= 80 else 8 if wanted >= 40 else 4
+    side = step * max(2, round(wanted / step))
+    return side if runs(network.at(side)) else min(network.preprocess.size)
 
 
 @torch.no_grad()

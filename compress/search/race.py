@@ -1,16 +1,22 @@
 """Training several starts briefly, to find the one that deserves the rest of the time."""
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 
 from compress.clock import Clock
-from compress.search.budget import POINTS_A_DOUBLING, Budget
-from compress.search.origins import Origin
+from compress.search.budget import INT8_GAIN, POINTS_A_DOUBLING, Budget, Standing
+from compress.search.origins import Origin, Start, nearest_side
 from compress.search.student import Student
 from compress.search.workshop import Workshop
 
 PROBE_OPTIMISM = 0.55  # Training leaves about this share of a probe's errors.
-RIVAL = 2  # A start this many times slower than a good racer is not tried, even if int8 suits it.
+# A larger input with fewer blocks and channels beats a smaller one left whole.
+HEADROOM = 1.12
+RIVAL = 1.6  # A start this many times slower than a good racer is not tried: int8 gives less.
+SHORTENING = 1.5  # about the speed that an earlier end gives
+# Operators with which a network seldom gains from int8, or survives it.
+SMOOTH = {"hardswish", "silu", "gelu", "mish"}
 
 
 def race(
@@ -20,26 +26,46 @@ def race(
     budget = shop.budget
     racers: list[Student] = []
 
-    def enter(origin: Origin, side: int) -> Student:
-        racer = shop.begin(origin, shop.scout(origin, side), most_ms, heat)
+    def enter(origin: Origin, start: Start) -> None:
+        racer = shop.begin(origin, start, most_ms, heat)
+        if all(other.origin is not origin for other in racers) and _int8_matters(
+            shop, racer, racers
+        ):
+            shop.measure(racer)
         racers.append(racer)
-        return racer
+        racers.sort(key=lambda racer: budget.promise(racer.standing))
 
     for origin in origins:
-        sides = origin.sides
-        if racers and not budget.limits_cost and budget.within_reach(best := racers[0].standing):
-            sides = [side for side in sides if shop.whole_ms(origin, side) <= RIVAL * best.ms]
-        if sides and (clock.left or not racers):
-            shop.measure(enter(origin, _first_side(shop, origin, sides, most_ms)))
-            racers.sort(key=lambda racer: budget.promise(racer.standing))
+        if racers and not clock.left:
+            break
+        to_beat = math.inf
+        if racers and not budget.limits_cost and budget.within_reach(racers[0].standing):
+            to_beat = RIVAL * racers[0].standing.ms
+        if start := _first_start(shop, origin, most_ms, to_beat):
+            enter(origin, start)
 
     while clock.left > heat:
-        tried = {(racer.origin, racer.side) for racer in racers}
-        if not (untried := [each for each in _openings(budget, racers) if each not in tried]):
+        tried = [(racer.origin, racer.side) for racer in racers]
+        untried = [
+            (origin, side)
+            for origin, side in _openings(budget, racers)
+            if (origin, side) not in tried
+        ]
+        if not untried:
             break
-        enter(*untried[0])
-        racers.sort(key=lambda racer: budget.promise(racer.standing))
+        origin, side = untried[0]
+        enter(origin, shop.scout(origin, side))
     return racers
+
+
+def _int8_matters(shop: Workshop, racer: Student, others: list[Student]) -> bool:
+    """Whether to spend an export and a calibration on learning what int8 does to its origin."""
+    if shop.recipe.precision != "auto":
+        return shop.recipe.precision == "int8"
+    verdict, ms, mb = racer.standing
+    hoped = shop.budget.promise(Standing(verdict, ms / INT8_GAIN, mb))
+    would_lead = all(hoped < shop.budget.promise(other.standing) for other in others)
+    return would_lead and not racer.network.structure.kinds & SMOOTH
 
 
 def _openings(budget: Budget, racers: list[Student]) -> Iterator[tuple[Origin, int]]:
@@ -48,29 +74,35 @@ def _openings(budget: Budget, racers: list[Student]) -> Iterator[tuple[Origin, i
     best = leader.standing
     if budget.limits_cost or not budget.within_reach(best):
         yield from _neighbour(leader, 1)
-    if budget.limits_cost or budget.spare(best.verdict, trained_out=False) > POINTS_A_DOUBLING / 2:
+    if budget.limits_cost or budget.spare(best.verdict, trained_out=False) > 2 * POINTS_A_DOUBLING:
         yield from _neighbour(leader, -1)
     for racer in others:
         for origin, side in _neighbour(racer, 1):
-            if racer.standing.ms * (side / racer.side) ** 2 < best.ms:
+            would_be_faster = racer.standing.ms * (side / racer.side) ** 2 < best.ms
+            if would_be_faster and not budget.within_reach(racer.standing):
                 yield origin, side
 
 
-def _neighbour(racer: Student, step: int) -> Iterator[tuple[Origin, int]]:
-    at = racer.origin.sides.index(racer.side) + step
-    if 0 <= at < len(racer.origin.sides):
-        yield racer.origin, racer.origin.sides[at]
+def _neighbour(racer: Student, direction: int) -> Iterator[tuple[Origin, int]]:
+    beyond = [side for side in racer.origin.sides if direction * (side - racer.side) > 0]
+    if beyond:
+        yield racer.origin, beyond[0 if direction > 0 else -1]
 
 
-def _first_side(shop: Workshop, origin: Origin, sides: list[int], most_ms: float) -> int:
-    """The smallest input that its probe says may do, unless the next would have to be gutted."""
-    for side, larger in pairwise(sides):
-        if shop.budget.limits_cost:
-            if shop.whole_ms(origin, side) >= most_ms:
-                return side
-            continue
+def _first_start(shop: Workshop, origin: Origin, most_ms: float, to_beat: float) -> Start | None:
+    """A little above the smallest input that its probe says may do, unless that is too slow."""
+    sides = origin.sides
+    if shop.budget.limits_cost:
+        filling = (side for side in sides if shop.whole_ms(origin, side) >= most_ms)
+        return shop.scout(origin, next(filling, sides[-1]))
+    allowed = shop.val.referee.teacher_error + (shop.budget.max_drop or 0)
+    for side, larger in pairwise([*sides, sides[-1]]):
+        if shop.whole_ms(origin, side) > SHORTENING * to_beat:
+            return None
         start = shop.scout(origin, side)
-        allowed = shop.referee.teacher_error + (shop.budget.max_drop or 0)
-        if PROBE_OPTIMISM * start.error <= allowed or start.ms * (larger / side) ** 2 > 3 * most_ms:
-            return side
-    return sides[-1]
+        if PROBE_OPTIMISM * start.error <= allowed:
+            start = start.at(min(nearest_side(origin.network, HEADROOM * side), sides[-1]))
+            break
+        if start.ms * (larger / side) ** 2 > 3 * most_ms:  # The next would have to be gutted.
+            break
+    return start if start.ms <= to_beat else None

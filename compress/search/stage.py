@@ -6,7 +6,7 @@ from typing import NamedTuple
 from compress.clock import Clock
 from compress.parallel import cores
 from compress.quantize.stage import Variant, fastest
-from compress.search.budget import POINTS_A_DOUBLING
+from compress.search.budget import INT8_GAIN, POINTS_A_DOUBLING, Outcome
 from compress.search.origins import Origin
 from compress.search.race import race
 from compress.search.student import Student
@@ -16,8 +16,8 @@ RACE_SHARE = 0.4
 HEAT_SHARE = 0.03  # for training one racer
 # Training an image takes a core about six inferences, and a start must get this many images.
 TRAINING_COST, FEWEST_IMAGES = 6, 20_000
-INT8_GAIN = 1.3  # A float start may be this far above a latency limit.
 ROUNDS = 4
+FIRST_CUT_TRUST = 0.8  # The first cut spends accuracy that training has yet to bring.
 NEAR_MISS = 0.4  # points that more training may yet make up
 DEEPEST_CUT, SLIGHTEST_CUT = 0.5, 0.88
 
@@ -45,23 +45,33 @@ def search(shop: Workshop, origins: list[Origin], teacher_ms: float, clock: Cloc
 def _descend(shop: Workshop, racers: list[Student], clock: Clock) -> None:
     """Cut as far as the spare accuracy promises; after a miss, train on, or step back."""
     budget = shop.budget
-    latest, safe = racers[0], None
+    parent = anchor = racers[0]  # The anchor is the student to step back to.
+    keep = _affordable_cut(
+        FIRST_CUT_TRUST * budget.spare(parent.standing.verdict, trained_out=False)
+    )
     for remaining in range(ROUNDS, 0, -1):
         if not clock.left:
             return
-        verdict = latest.standing.verdict
+        outcomes = {budget.outcome(student.standing) for student in shop.students}
+        if remaining == 1 and outcomes == {Outcome.MISSED}:  # The teacher would have to ship.
+            parent, keep = anchor if parent.modelled_ms < anchor.modelled_ms else parent, 1
+        parent = shop.carry_on(parent, keep, clock.part(1 / remaining))
+        verdict, ms, _ = parent.standing
         spare, keep = budget.spare(verdict), 1.0
         if spare >= 0:
-            safe = latest
-            keep = min(SLIGHTEST_CUT, max(DEEPEST_CUT, 2 ** (-spare / POINTS_A_DOUBLING)))
-        elif len(latest.rounds) > 1 and spare < -max(NEAR_MISS, 0.1 * verdict.error):
-            if safe:
-                latest, keep = safe, math.sqrt(latest.modelled_ms / safe.modelled_ms)
-            elif larger := [
-                racer for racer in racers if racer.standing.ms > 1.2 * latest.standing.ms
-            ]:
-                latest = min(larger, key=lambda racer: racer.standing.verdict.drop)
-        latest = shop.carry_on(latest, keep, clock.part(1 / remaining))
+            anchor, keep = parent, _affordable_cut(spare)
+        elif spare < -max(NEAR_MISS, 0.05 * verdict.error):
+            if (share := parent.modelled_ms / anchor.modelled_ms) < SLIGHTEST_CUT + 0.05:
+                parent, keep = anchor, math.sqrt(share)
+            elif larger := [racer for racer in racers if racer.standing.ms > 1.2 * ms]:
+                parent = anchor = min(larger, key=lambda racer: racer.standing.verdict.drop)
+
+
+def _affordable_cut(spare: float) -> float:
+    """The share of its latency that a student should keep, with these points to spare."""
+    if spare < 0:
+        return 1
+    return min(SLIGHTEST_CUT, max(DEEPEST_CUT, 2 ** (-spare / POINTS_A_DOUBLING)))
 
 
 def _fit_and_train(shop: Workshop, student: Student, clock: Clock) -> None:
@@ -78,20 +88,20 @@ def _fit_and_train(shop: Workshop, student: Student, clock: Clock) -> None:
 
 def _final(shop: Workshop) -> Finalist:
     """Measure the best by estimate, and the next best too if the measurement disappoints."""
-    rank = shop.budget.rank
+    rank, outcome = shop.budget.rank, shop.budget.outcome
     for student in sorted(shop.students, key=lambda student: rank(student.standing))[:2]:
         shop.measure(student)
-        if min(rank(shop.standing(variant)) for variant in student.variants)[0] == 0:
+        if any(outcome(shop.standing(variant)) is Outcome.MET for variant in student.variants):
             break
     finalists = [
         Finalist(student, variant) for student in shop.students for variant in student.variants
     ]
     student, best = min(finalists, key=lambda finalist: rank(shop.standing(finalist.variant)))
     # Among the winner's forms that serve the budget as well, the usual rule decides.
-    tier = rank(shop.standing(best))[0]
+    reached = outcome(shop.standing(best))
     peers = [
         variant
         for variant in student.variants
-        if rank(shop.standing(variant))[0] == tier and (variant.form.accurate or variant is best)
+        if outcome(shop.standing(variant)) is reached and (variant.form.accurate or variant is best)
     ]
     return Finalist(student, fastest(peers))

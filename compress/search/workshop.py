@@ -1,40 +1,36 @@
 """What the search can do to a student: cut it, train it, judge it, measure it."""
 
-import math
-from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from compress import progress
 from compress.clock import Clock
-from compress.data.preprocess import Preprocess
-from compress.data.splits import Split
 from compress.data.views import Views
 from compress.distill.stage import distill
 from compress.distill.teacher import Teacher
 from compress.export.stage import export_checked
 from compress.networks.network import Network, runs
-from compress.parallel import map_chunks
 from compress.quantize.stage import Variant, make_variants
 from compress.recipe import Distill, Recipe, Round, Shrink
 from compress.search.budget import Budget, Standing, merit
 from compress.search.latency import LatencyModel
-from compress.search.origins import Origin, Start, scout
-from compress.search.referee import Referee, Verdict
+from compress.search.origins import Origin, Start, nearest_side, scout
+from compress.search.referee import Verdict
 from compress.search.student import BYTES_A_PARAMETER, Student
+from compress.search.validation import Validation
 from compress.shrink.plan import Plan
 from compress.shrink.stage import Allowance, shrink
 from compress.targets.cpu import Cpu
 
 SHRINK_IMAGES = 256
-SIDE_STEP = 16
+# The share of a cut's damage that training does not mend.
+LASTING_AFTER_PRUNING, LASTING_AFTER_RESIZING = 0.15, 0.6
 DEPTH_POWER = 0.4  # To keep a share s of the latency, keep s to this power of the blocks.
 GRAVE_DROP = 6  # points from which a student trains at the full rate
-GENTLEST, EASING = 0.15, 0.8  # the least share of the full rate, and of the last round's
-FREEZE, FREEZE_CUT = 0.4, 0.15
+GENTLEST, EASING = 0.2, 0.8  # the least share of the full rate, and of the last round's
+FREEZE, FREEZE_GUTTED = 0.45, 0.1
+GUTTED = 25  # points from which even the first layers must learn again
 SPOILT = 0.05  # Training that adds this share to the errors is undone.
 
 
@@ -45,12 +41,11 @@ class Workshop:
     budget: Budget
     teacher: Teacher | None
     views: Views
-    val: Split
-    referee: Referee
+    val: Validation
     target: Cpu
     latency: LatencyModel
+    device: torch.device
     students: list[Student] = field(default_factory=list)
-    _pixels: dict[Hashable, np.ndarray] = field(default_factory=dict)
 
     def whole_ms(self, origin: Origin, side: int) -> float:
         return self.latency(origin.network.at(side).structure.layers)
@@ -62,8 +57,8 @@ class Workshop:
                 origin.starts[side] = scout(
                     network,
                     self.views,
-                    self.val_batches(network),
-                    self.referee.judge,
+                    self.val.batches(network),
+                    self.val.referee.judge,
                     self.latency,
                     self.budget.fast_enough,
                 )
@@ -72,7 +67,7 @@ class Workshop:
     def begin(self, origin: Origin, start: Start, most_ms: float, seconds: float) -> Student:
         """A first student of an origin, cut to `most_ms` of modelled latency if it is slower."""
         uncut = Student(origin, origin.network, [], [], Verdict(0, 0, 0, 0), start.ms)
-        cut = Shrink(resolution=start.side, end=start.end)
+        cut = Shrink(fold_norms=True, resolution=start.side, end=start.end)
         student = self._cut(uncut, cut, min(1, most_ms / start.ms))
         return self._train(student, Clock(seconds))
 
@@ -80,24 +75,28 @@ class Workshop:
         """Its successor, cut to the share `keep` of its latency and trained on."""
         if keep == 1:
             return self._train(self._cut(student, Shrink(), 1), clock)
-        cuts = [self._cut(student, Shrink(drop=_hollow_gates(student.network)), keep)]
+        pruned = self._cut(student, Shrink(drop=_hollow_gates(student.network)), keep)
+        cuts = {pruned: LASTING_AFTER_PRUNING}
         # A smaller input is the other way to the same speed, unless it would overshoot.
-        side = SIDE_STEP * math.floor(student.side * keep**0.5 / SIDE_STEP + 0.25)
-        if 0.8 * keep < (side / student.side) ** 2 < 1 and runs(student.network.at(side)):
-            cuts.append(self._cut(student, Shrink(resolution=side), 1))
-        best = min(cuts, key=lambda cut: merit(cut.verdict.drop, cut.modelled_ms))
-        return self._train(best, clock)
+        side = nearest_side(student.network, student.side * keep**0.5)
+        if 0.8 * keep < (side / student.side) ** 2 < 1:
+            cuts[self._cut(student, Shrink(resolution=side), 1)] = LASTING_AFTER_RESIZING
+
+        def foreseen(cut: Student) -> float:
+            return merit(cuts[cut] * (cut.verdict.drop - student.verdict.drop), cut.modelled_ms)
+
+        return self._train(min(cuts, key=foreseen), clock)
 
     def measure(self, student: Student) -> None:
         """Export and time it in each precision, and correct the estimates for its origin."""
         if student.file:
             return
         student.file = export_checked(
-            student.network, self.recipe.input, self.val.files, str(student)
+            student.network, self.recipe.input, self.val.images.files, str(student)
         )
         calibration = self.views.split.files[: self.recipe.calibration_images]
         student.variants = make_variants(
-            student.file.model, calibration, self.val, self.target, self.recipe.precisions
+            student.file.model, calibration, self.val.images, self.target, self.recipe.precisions
         )
         plain = student.verdict.drop
         best = min(
@@ -109,21 +108,8 @@ class Workshop:
 
     def standing(self, variant: Variant) -> Standing:
         return Standing(
-            self.referee.judge(variant.logits), variant.form.latency_ms, variant.form.size_mb
+            self.val.referee.judge(variant.logits), variant.form.latency_ms, variant.form.size_mb
         )
-
-    def val_batches(self, network: Network) -> Iterator[Tensor]:
-        pixels = self._val_pixels(network.preprocess)
-        for start in range(0, len(pixels), 32):
-            batch = torch.from_numpy(network.preprocess.normalise(pixels[start : start + 32]))
-            yield batch.contiguous(memory_format=network.layout)
-
-    def _val_pixels(self, preprocess: Preprocess) -> np.ndarray:
-        key = preprocess.resize, preprocess.size, preprocess.interpolation, preprocess.channels
-        if key not in self._pixels:
-            parts = map_chunks(preprocess.read, self.val.files, 32, "Reading val")
-            self._pixels[key] = np.concatenate(parts)
-        return self._pixels[key]
 
     def _cut(self, parent: Student, cut: Shrink, keep: float) -> Student:
         allowances = [Allowance(self.latency.layer, keep * parent.modelled_ms)] if keep < 1 else []
@@ -136,7 +122,7 @@ class Workshop:
         rounds = [*parent.rounds, Round(shrink=cut, steps=0)]
         modelled_ms = self.latency(network.structure.layers)
         return Student(
-            parent.origin, network, rounds, parent.losses, self._judge(network), modelled_ms
+            parent.origin, network, rounds, parent.losses, self.val.judge(network), modelled_ms
         )
 
     def _train(self, untrained: Student, clock: Clock) -> Student:
@@ -145,21 +131,26 @@ class Workshop:
         full_rate = self.options.learning_rate
         needed = full_rate * min(1, max(GENTLEST, untrained.verdict.drop / GRAVE_DROP))
         rate = max([needed, *(EASING * turn.learning_rate for turn in earlier[-1:] if turn.steps)])
-        # Early layers are the slowest to train and the least in need of it, unless they were cut.
-        freeze = FREEZE_CUT if latest.shrink.widths else FREEZE + (1 - rate / full_rate) * FREEZE
+        # Early layers are the slowest to train, and the refit leaves them the least in need of it.
+        freeze = FREEZE_GUTTED if untrained.verdict.drop > GUTTED else FREEZE
         plan = {
             "learning_rate": round(rate, 6),
-            "freeze": round(freeze, 2) * untrained.network.trained,
+            "freeze": freeze * untrained.network.trained,
         }
         trained, _ = distill(
-            self.teacher, untrained.network, self.views, self.options.model_copy(update=plan), clock
+            self.teacher,
+            untrained.network,
+            self.views,
+            self.options.model_copy(update=plan),
+            clock,
+            self.device,
         )
         student = replace(
             untrained,
             network=trained.network,
             rounds=[*earlier, latest.model_copy(update={"steps": len(trained.losses), **plan})],
             losses=untrained.losses + trained.losses,
-            verdict=self._judge(trained.network),
+            verdict=self.val.judge(trained.network),
         )
         if student.verdict.drop > untrained.verdict.drop + SPOILT * untrained.verdict.error:
             student = untrained
@@ -170,10 +161,6 @@ class Workshop:
             f"a drop of {verdict.drop:z.1f}, at most {verdict.bound:z.1f}"
         )
         return student
-
-    def _judge(self, network: Network) -> Verdict:
-        logits = torch.cat([network.logits(batch) for batch in self.val_batches(network)])
-        return self.referee.judge(logits.numpy())
 
 
 def _hollow_gates(network: Network) -> list[str]:

@@ -1,26 +1,29 @@
 """Choosing the residual blocks that a network misses least."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from torch import Tensor
 from torch.nn import functional as F
 
 from compress.networks.network import Network, runs
+from compress.networks.structure import Layer
 from compress.shrink.importance import TEMPERATURE
 from compress.shrink.plan import Plan
 
 
 def removable_blocks(network: Network) -> list[str]:
     """The blocks and gates whose parent can call something plain in their place."""
-    return [
-        name
-        for name in (*network.structure.blocks, *network.structure.gates)
-        if runs(network.cut(Plan(drop=[name])))
-    ]
+    names = [*network.structure.blocks, *network.structure.gates]
+    if runs(network.cut(Plan(drop=names))):
+        return names
+    return [name for name in names if runs(network.cut(Plan(drop=[name])))]
 
 
-def rank_blocks(network: Network, blocks: list[str], images: Tensor) -> list[str]:
-    """Blocks in the order to remove them: least divergence for the MACs that they cost."""
+def rank_blocks(
+    network: Network, blocks: list[str], images: Tensor, cost: Callable[[Layer], float]
+) -> list[str]:
+    """Blocks in the order to remove them: least divergence for what they cost."""
 
     def answers(model: Network) -> Tensor:
         return (model.logits(images) / TEMPERATURE).log_softmax(1)
@@ -30,7 +33,7 @@ def rank_blocks(network: Network, blocks: list[str], images: Tensor) -> list[str
     def price(block: str) -> float:
         without = answers(network.cut(Plan(drop=[block])))
         divergence = F.kl_div(without, whole, reduction="batchmean", log_target=True).item()
-        return divergence / (1 + network.structure.macs_within(block))
+        return divergence / (1e-12 + sum(map(cost, network.structure.within(block))))
 
     return sorted(blocks, key=price)
 

@@ -56,8 +56,10 @@ def find_groups(network: Network) -> list[Group]:
             for name in order
         ]
     groups = [_read(graph, members, names, order) for members in proposed]
-    for group in groups:
-        group.fixed = group.fixed or _trial(network, group)
+    doubtful = [group for group in groups if not group.fixed]
+    if _trial(network, doubtful):  # Most networks pass as a whole, in one trial.
+        for group in doubtful:
+            group.fixed = _trial(network, [group])
     return sorted(groups, key=lambda group: order.get(group.name, 0))
 
 
@@ -100,25 +102,28 @@ def _read(graph: Any, members: Any, names: dict[nn.Module, str], order: dict[str
             if mixes:
                 group.parts = math.lcm(group.parts, getattr(part, "groups", 1))
     group.name = min(group.outputs, key=lambda name: order.get(name, math.inf), default=group.name)
+    if group.width // group.parts < 2 or group.width % group.parts:
+        group.fixed = group.fixed or "a grouped conv leaves no channel to spare"
     if not group.inputs or list(order)[-1] in group.outputs:
         group.fixed = "it gives the logits"
     return group
 
 
 @torch.no_grad()
-def _trial(network: Network, group: Group) -> str | None:
+def _trial(network: Network, groups: list[Group]) -> str | None:
     """Silence some channels, then remove them: the output must not move."""
-    each = group.width // group.parts
-    if each < 2 or group.width % group.parts:
-        return "a grouped conv leaves no channel to spare"
-    # Lopsided on purpose: a chunk or a shuffle would survive an even cut by luck.
-    gone = torch.arange(0, max(1, each // 2), 2)
-    channels = torch.arange(group.width)
+
+    def survivors(group: Group) -> Tensor:
+        # Lopsided on purpose: a chunk or a shuffle would survive an even cut by luck.
+        each, channels = group.width // group.parts, torch.arange(group.width)
+        return channels[~torch.isin(channels % each, torch.arange(0, max(1, each // 2), 2))]
+
+    sizes = {name: axis.size for group in groups for name, axis in group.inputs.items()}
     try:
-        plan = plan_for([group], {group.name: channels[~torch.isin(channels % each, gone)]})
+        plan = plan_for(groups, {group.name: survivors(group) for group in groups})
         silenced = sharing_tensors(network.module)
         for name, kept in plan.inputs.items():
-            _silence(silenced.get_submodule(name), kept, group.inputs[name].size)
+            _silence(silenced.get_submodule(name), kept, sizes[name])
         expected = silenced(network.example())
         error = (plan.applied_to(network.module)(network.example()) - expected).abs().max()
     except Exception:  # The user's code can raise anything.

@@ -1,5 +1,6 @@
-"""A cut as data: which blocks go and which channels stay."""
+"""A cut as data: which norms and blocks go, and which channels stay."""
 
+from collections import OrderedDict
 from copy import deepcopy
 
 import torch
@@ -15,6 +16,7 @@ Channelwise = _BatchNorm | nn.PReLU
 class Plan(BaseModel, frozen=True):
     """Channels are listed by module name, as rising positions in the uncut module."""
 
+    fold: dict[str, str] = {}  # layers, and the norms that they take over
     drop: list[str] = []
     inputs: dict[str, list[int]] = {}
     outputs: dict[str, list[int]] = {}
@@ -22,6 +24,10 @@ class Plan(BaseModel, frozen=True):
     @torch.no_grad()
     def applied_to(self, module: nn.Module) -> nn.Module:
         module = sharing_tensors(module)
+        for name, norm in self.fold.items():
+            module.set_submodule(
+                norm, _fold(module.get_submodule(name), module.get_submodule(norm))
+            )
         for block in sorted(self.drop, reverse=True):  # inner before outer
             module.set_submodule(block, nn.Identity())
         for name, kept in self.inputs.items():
@@ -38,6 +44,18 @@ def sharing_tensors(module: nn.Module) -> nn.Module:
 
 def is_depthwise(layer: nn.Module) -> bool:
     return isinstance(layer, Conv) and layer.groups == layer.in_channels == layer.out_channels > 1
+
+
+def _fold(layer: nn.Module, norm: nn.Module) -> nn.Module:
+    """Move the norm into the layer, and give what is left of it: timm's hold an activation."""
+    assert isinstance(layer, Weighted) and isinstance(norm, _BatchNorm)
+    assert norm.running_mean is not None and norm.running_var is not None
+    statistics = norm.running_mean, norm.running_var, norm.eps
+    layer.weight, layer.bias = nn.utils.fuse_conv_bn_weights(
+        layer.weight, layer.bias, *statistics, norm.weight, norm.bias
+    )
+    layer.bias.requires_grad_()
+    return nn.Sequential(OrderedDict(norm.named_children())).eval()
 
 
 def _keep_inputs(layer: nn.Module, kept: Tensor) -> None:

@@ -13,6 +13,7 @@ from compress.networks.network import Network, runs
 from compress.networks.structure import Layer
 from compress.recipe import Shrink
 from compress.shrink.depth import ended_at, rank_blocks, removable_blocks
+from compress.shrink.fold import folded
 from compress.shrink.groups import find_groups, plan_for
 from compress.shrink.head_fit import fit_head
 from compress.shrink.importance import channel_importance
@@ -37,6 +38,7 @@ def shrink(
 ) -> tuple[Network, Shrink]:
     """The smaller network, and explicit options that make the same cut again."""
     with progress.task("Pruning") as update:
+        network = folded(network) if options.fold_norms else network
         original = _end(_resize(network, options.resolution), options.end)
         if original.blank_head:
             original = fit_head(original, views)
@@ -44,7 +46,8 @@ def shrink(
         count = min(options.images, max(16, ACTIVATION_LIMIT // largest))
         images = original.render(views, range(count))
 
-        drop = _choose_blocks(original, options, images[:BLOCK_IMAGES])
+        cost = allowances[0].cost if allowances else attrgetter("macs")
+        drop = _choose_blocks(original, options, images[:BLOCK_IMAGES], cost)
         update(0.2)
         allowances = [*allowances, *_shares(network, options)]
         plan, widths = _choose_channels(original.cut(Plan(drop=drop)), options, allowances, images)
@@ -56,7 +59,7 @@ def shrink(
         resolution=min(student.preprocess.size),
         drop=drop,
         widths=widths,
-        **options.model_dump(include={"end", "align", "refit", "images"}),
+        **options.model_dump(include={"fold_norms", "end", "align", "refit", "images"}),
     )
     return student, explicit
 
@@ -95,7 +98,9 @@ def _resize(network: Network, resolution: float) -> Network:
     return network
 
 
-def _choose_blocks(network: Network, options: Shrink, images: Tensor) -> list[str]:
+def _choose_blocks(
+    network: Network, options: Shrink, images: Tensor, cost: Callable[[Layer], float]
+) -> list[str]:
     if options.depth == 1 and not options.drop:
         return []
     blocks = removable_blocks(network)
@@ -109,7 +114,7 @@ def _choose_blocks(network: Network, options: Shrink, images: Tensor) -> list[st
         name for name in network.structure.blocks if name in blocks and name not in options.drop
     ]
     count = round(len(others) * (1 - options.depth))
-    chosen = options.drop + (rank_blocks(network, others, images)[:count] if count else [])
+    chosen = options.drop + (rank_blocks(network, others, images, cost)[:count] if count else [])
     return [block for block in blocks if block in chosen]
 
 

@@ -120,3 +120,8 @@ def test_a_model_that_flattens_with_view_goes_all_the_way(photos, tmp_path):
     given |= {"teacher": str(given["out"]), "out": tmp_path / "run", "input": "uint8"}
     report = compress.run("kd", distill={"steps": 3, "views": 0.6}, precision="float32", **given)
     assert "saw only 72 of the 120 training images" in " ".join(report.notes)
+
+
+def test_an_assistant_must_know_the_classes(given):
+    with pytest.raises(InputError, match="does not know the teacher's classes"):
+        compress.run("kd", assistant="builtin:wrn16_1", distill={"steps": 1}, **given)

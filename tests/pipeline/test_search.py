@@ -32,7 +32,7 @@ def test_offline_it_says_so_shrinks_the_teacher_and_replays(search, tmp_path, mo
 
     monkeypatch.setattr(timm.models._builder, "load_pretrained", unreachable)
     report = search(max_drop=15)
-    assert sum("could not be downloaded" in note for note in report.notes) == 2
+    assert sum("could not be downloaded" in note for note in report.notes) == 3
     assert report.within_budget and report.stages[-1].macs < report.stages[0].macs / 3
     (chosen,) = (each for each in report.candidates if each.chosen)
     assert chosen.measured and len(report.candidates) > 3
@@ -49,6 +49,27 @@ def test_a_size_is_met(search):
     report = search("prune", size="20KB")
     assert report.within_budget and report.stages[-1].size_mb <= 0.02
     assert report.stages[-1].top1 > 90
+
+
+def test_a_latency_is_met_and_most_of_it_is_spent(search):
+    report = search("prune", latency="0.03ms")
+    teacher, final = report.stages[0], report.stages[-1]
+    assert report.within_budget and 0.015 < final.latency.p50 <= 0.03 < teacher.latency.p50
+    assert final.top1 > 90
+
+
+def test_a_cheap_candidate_that_knows_the_classes_teaches_and_replays(
+    search, teacher_folder, photos, tmp_path
+):
+    student = {"shrink": {"width": 0.25, "resolution": 1, "macs": 1}, "distill": {"steps": 300}}
+    given = {"teacher": str(teacher_folder), "data": photos, "precision": "float32"}
+    compress.run("kd", out=(small := tmp_path / "small"), **student, **given)
+    report = search(search={"candidates": [str(small)]}, max_drop=15)
+    assert report.recipe["assistant"] == str(small)
+    assert "taught the student in the teacher's place" in " ".join(report.notes)
+    compress.run(tmp_path / "run" / "recipe.yaml", out=tmp_path / "again")
+    first, again = ((tmp_path / name / "model.onnx").read_bytes() for name in ("run", "again"))
+    assert first == again
 
 
 def test_an_impossible_size_gives_the_closest_model(search, tmp_path):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compress.data.splits import Split
-from compress.search.budget import Budget, Standing
+from compress.search.budget import Budget, Outcome, Standing
 from compress.search.referee import Referee, Verdict
 
 
@@ -56,7 +56,7 @@ def test_within_a_drop_the_fastest_that_clears_the_margin_wins():
     )
     assert best(budget, slow, fast, doubtful, bad) is fast
     assert best(budget, doubtful, bad) is doubtful
-    assert [budget.rank(each)[0] for each in (fast, doubtful, bad)] == [0, 1, 2]
+    assert [budget.outcome(each) for each in (fast, doubtful, bad)] == list(Outcome)
 
 
 def test_within_a_cost_the_most_accurate_wins_or_else_the_closest():

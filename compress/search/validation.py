@@ -1,0 +1,39 @@
+"""The `val` images, decoded once for each input size, and a network's verdict on them."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from compress.data.splits import Split
+from compress.networks.network import Network
+from compress.parallel import map_chunks
+from compress.search.referee import Referee, Verdict
+
+BATCH = 16
+SIZES_KEPT = 3
+
+
+@dataclass
+class Validation:
+    images: Split
+    referee: Referee
+    _pixels: dict[Hashable, np.ndarray] = field(default_factory=dict)
+
+    def judge(self, network: Network) -> Verdict:
+        logits = torch.cat([network.logits(batch) for batch in self.batches(network)])
+        return self.referee.judge(logits.numpy())
+
+    def batches(self, network: Network) -> Iterator[Tensor]:
+        preprocess = network.preprocess
+        key = preprocess.resize, preprocess.size, preprocess.interpolation, preprocess.channels
+        if (pixels := self._pixels.pop(key, None)) is None:
+            pixels = np.concatenate(
+                map_chunks(preprocess.read, self.images.files, 32, "Reading val")
+            )
+        self._pixels = dict([*self._pixels.items(), (key, pixels)][-SIZES_KEPT:])
+        for start in range(0, len(pixels), BATCH):
+            batch = torch.from_numpy(preprocess.normalise(pixels[start : start + BATCH]))
+            yield batch.contiguous(memory_format=network.layout)
