@@ -3,7 +3,7 @@
     python benchmarks/compare.py DATA --out results/
 
 It writes comparison.md and comparison.svg there. A run that has finished is not repeated. The exit
-status is 1 if the product is less than twice as fast as the best peer.
+status is 1 unless the product is within budget and twice as fast as the best peer.
 """
 
 import argparse
@@ -53,6 +53,10 @@ class Comparison:
         if qualified := [peer for peer in self.peers if peer.qualifies]:
             return min(qualified, key=lambda peer: peer.ms)
         return min(self.peers, key=lambda peer: peer.val.drop)
+
+    @property
+    def within_budget(self) -> bool:
+        return self.teacher.top1 - fmean(each.top1 for each in self.ours) <= DEFAULT_MAX_DROP
 
     @property
     def lead(self) -> float:
@@ -127,7 +131,7 @@ def main() -> None:
     figure.savefig(args.out / "comparison.svg", metadata={"Date": None, "Creator": None})
     (args.out / "comparison.md").write_text(text := "\n".join(map(table, results)))
     print(text)
-    sys.exit(0 if all(result.lead >= LEAD for result in results) else 1)
+    sys.exit(0 if all(result.within_budget and result.lead >= LEAD for result in results) else 1)
 
 
 if __name__ == "__main__":

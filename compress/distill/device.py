@@ -6,11 +6,12 @@ import torch
 
 from compress import progress
 from compress.errors import InputError
+from compress.networks.network import Network
 
 CPU = torch.device("cpu")
 
 
-def choose_device(wanted: str) -> torch.device:
+def choose_device(wanted: str, network: Network) -> torch.device:
     present = torch.accelerator.current_accelerator(check_available=True)
     device = (present or CPU) if wanted == "auto" else torch.device(wanted)
     if device.type == "cpu":
@@ -21,6 +22,16 @@ def choose_device(wanted: str) -> torch.device:
             f"--device {wanted}: PyTorch finds {found} {device.type} devices here. "
             "Leave the option out, or pass --device cpu."
         )
+    try:
+        network.copy().module.to(device)(network.example().to(device))
+    except Exception as error:  # The user's code can raise anything.
+        problem = f"{network.architecture} does not run on {device}: {error}"
+        if wanted != "auto":
+            raise InputError(
+                f"{problem}\nMake its tensors buffers, or pass --device cpu."
+            ) from error
+        progress.note(f"{problem} The CPU trained instead.")
+        return CPU
     progress.say(f"Training on {device}.")
     return device
 

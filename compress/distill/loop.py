@@ -68,7 +68,7 @@ def train(
             truth = labels[batch % len(views)].to(device)
             terms = objective(outputs, teacher(batch) if teacher else None, truth)
             torch.stack(list(terms.values())).sum().backward()
-            if not nn.utils.clip_grad_norm_(parameters, 5.0, foreach=True).isfinite():
+            if not nn.utils.clip_grad_norm_(parameters, 5.0).isfinite():
                 raise StageError(
                     f"Training diverged at step {len(losses) + 1}. Lower the learning_rate, or "
                     "the weights of the loss."
@@ -80,7 +80,9 @@ def train(
                 optimiser.zero_grad()
             losses.append({name: term.item() for name, term in terms.items()})
             update(len(losses) / schedule.steps)
-    module.load_state_dict(adjusted(adjustments), strict=False)
+    with torch.no_grad():
+        for name, tensor in adjusted(adjustments).items():
+            module.get_parameter(name).copy_(tensor)
     module.requires_grad_().eval().cpu().to(memory_format=torch.contiguous_format)
     return Trained(replace(student, module=module, trained=True), losses)
 

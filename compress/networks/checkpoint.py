@@ -71,4 +71,5 @@ def load_strictly(module: nn.Module, state: State, origin: Path) -> None:
             f"The weights in {origin} do not fit the model:{found}\n"
             "Name the architecture that they were saved from."
         )
-    module.load_state_dict(state)
+    expected.update(state)  # This mapping carries the layers' versions, which some insist on.
+    module.load_state_dict(expected)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from compress.networks.classes import match_classes
 from compress.networks.head import with_new_head
 from compress.networks.load import load
@@ -12,9 +14,10 @@ from compress.recipe import ModelOptions
 
 
 def load_student(
-    name: str, teacher: Network, weights: Path | None = None, pretrained: bool = True
+    name: str, teacher: Network, weights: Path | None = None, pretrained: bool = True, seed: int = 0
 ) -> Network:
     """A new network sees pictures framed as the teacher's are, and no larger."""
+    torch.manual_seed(seed)  # Its random weights must not depend on what was built before it.
     student = load(name, ModelOptions(weights=weights), pretrained)
     if not (student.labels or weights):
         side = min(*student.preprocess.size, *teacher.preprocess.size)

@@ -21,10 +21,10 @@ def follow_recipe(state: RunState) -> None:
     state.chose(search=None)
     if recipe.student:
         student = load_student(
-            recipe.student, state.teacher, recipe.student_weights, recipe.pretrained
+            recipe.student, state.teacher, recipe.student_weights, recipe.pretrained, recipe.seed
         )
     if recipe.distill:  # A wrong layer name fails before the long work.
-        feature_layers(state.teacher, "teacher", recipe.distill)
+        feature_layers(state.tutor, "teacher", recipe.distill)
         feature_layers(student, "student", recipe.distill)
     state.export("teacher", state.teacher)
     # Twelve images a class are enough to expose a swapped pair.

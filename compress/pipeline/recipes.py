@@ -15,7 +15,6 @@ from compress.recipe import DEFAULT_MAX_DROP, Options, Recipe
 Schema = TypeVar("Schema", bound=Options)
 NAMED = Path(str(resources.files("compress.pipelines")))
 DEFAULT = "auto"
-OCCASIONAL = {"out", "overwrite", "time", "device"}
 LENGTHS = {"steps", "epochs"}
 
 
@@ -53,8 +52,8 @@ def _without_old_length(values: dict[str, Any], overrides: Mapping[str, Any]) ->
 
 
 def replayable(recipe: Recipe) -> dict[str, Any]:
-    """The recipe's values with nothing that ties them to one moment, machine or folder."""
-    values = recipe.model_dump(mode="json", exclude_none=True, exclude=OCCASIONAL)
+    """The recipe's values with nothing that ties them to one moment or working folder."""
+    values = recipe.model_dump(mode="json", exclude_none=True, exclude={"out", "overwrite", "time"})
     for key in {
         "data",
         "weights",

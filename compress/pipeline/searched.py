@@ -7,7 +7,6 @@ from compress.search.assistant import find_assistant
 from compress.search.budget import Budget, Outcome
 from compress.search.latency import LatencyModel
 from compress.search.origins import load_origins
-from compress.search.referee import Referee
 from compress.search.stage import Finalist, search
 from compress.search.student import Student
 from compress.search.validation import Validation
@@ -26,17 +25,17 @@ def search_for_student(state: RunState) -> None:
     affordable = VAL_SHARE * state.clock.left / state.finishing.paces[0]
     state.val = state.val.sample(max(FEWEST_VAL_IMAGES, round(affordable)))
     answers = state.check_teacher(state.val)
-    referee = Referee(
+    val = Validation(
         state.val, state.teacher.labels, answers, recipe.search.margin, recipe.metric == "balanced"
     )
     latency = LatencyModel.fit(state.target)
 
     clock = state.clock.part(reserve=state.seconds_to_finish())
-    val = Validation(state.val, referee)
     if not (recipe.assistant or recipe.student) and (
-        assistant := find_assistant(origins, state.teacher, val.judge, latency)
+        assistant := find_assistant(origins, state.teacher, val, latency, recipe.max_drop)
     ):
         state.chose(assistant=assistant.name)
+        state.tutor = assistant.network
     teacher = state.prepare_teacher(recipe.distill, clock.part(TEACHER_SHARE))
     budget = Budget(recipe.max_drop, recipe.latency, recipe.size)
     shop = Workshop(

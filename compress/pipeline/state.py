@@ -10,7 +10,7 @@ from compress import progress
 from compress.clock import Clock
 from compress.data.splits import Data, Split
 from compress.data.views import Views
-from compress.distill.device import choose_device
+from compress.distill.device import CPU, choose_device
 from compress.distill.stage import prepare_teacher
 from compress.distill.teacher import Teacher
 from compress.errors import InputError
@@ -35,8 +35,9 @@ class RunState:
         self.data = data
         self.clock = clock
         self.notes = notes
-        self.device = choose_device(recipe.device)
         self.teacher = _load_teacher(recipe, data)
+        self.tutor = _load_assistant(recipe, self.teacher) or self.teacher  # It gives the targets.
+        self.device = choose_device(recipe.device, self.tutor) if recipe.distill else CPU
         augment = recipe.distill.augment if recipe.distill else Augment()
         self.views = Views(data.train, self.teacher.preprocess, augment, recipe.seed, recipe.out)
         self.val = data.val.sample(MOST_VAL_IMAGES)
@@ -63,15 +64,7 @@ class RunState:
         return logits
 
     def prepare_teacher(self, options: Distill, clock: Clock) -> Teacher | None:
-        network = self.teacher
-        if name := self.recipe.assistant:
-            network = load_student(name, self.teacher)
-            if network.blank_head or not network.trained:
-                raise InputError(
-                    f"The assistant {name} does not know the teacher's classes. Name one that "
-                    "does, such as a folder that teach or run wrote, or leave assistant out."
-                )
-        return prepare_teacher(network, self.views, options, clock, self.recipe.out, self.device)
+        return prepare_teacher(self.tutor, self.views, options, clock, self.recipe.out, self.device)
 
     def note_teaching(self, teacher: Teacher | None) -> None:
         """What a reader must know of how the student that ships was taught."""
@@ -109,3 +102,15 @@ def _load_teacher(recipe: Recipe, data: Data) -> Network:
             "`edge-compress teach`."
         )
     return require_classes(teacher, data.classes, recipe.keep_classes)
+
+
+def _load_assistant(recipe: Recipe, teacher: Network) -> Network | None:
+    if not recipe.assistant:
+        return None
+    assistant = load_student(recipe.assistant, teacher)
+    if assistant.blank_head or not assistant.trained:
+        raise InputError(
+            f"The assistant {recipe.assistant} does not know the teacher's classes. Name one that "
+            "does, such as a folder that teach or run wrote, or leave assistant out."
+        )
+    return assistant

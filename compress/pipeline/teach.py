@@ -44,9 +44,9 @@ def teach(**options: Any) -> Taught:
     with claim(lesson, lesson.model, lesson.weights), progress.taking_notes() as notes:
         keep_freed_memory()
         torch.manual_seed(lesson.seed)
-        device = choose_device(lesson.device)
         data = read_data(lesson.data)
         network = load(lesson.model, lesson, lesson.pretrained)
+        device = choose_device(lesson.device, network)
         views = Views(data.train, network.preprocess, lesson.train.augment, lesson.seed, lesson.out)
         network = with_labels(network, data.classes)
         if network.blank_head:

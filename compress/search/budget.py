@@ -9,7 +9,6 @@ from compress.search.referee import Verdict
 
 POINTS_A_DOUBLING = 2.0  # about what halving a small network's latency costs
 INT8_GAIN = 1.4  # the speed that int8 may add, until it is measured
-RECOVERABLE = 0.25  # the share of a briefly trained student's errors that long training removes
 
 
 def merit(drop: float, ms: float) -> float:
@@ -53,7 +52,7 @@ class Budget:
     def spare(self, verdict: Verdict, trained_out: bool = True) -> float:
         """Points of accuracy to spare, counting on what more training would bring if it is due."""
         assert self.max_drop is not None
-        return self.max_drop - verdict.bound + (0 if trained_out else RECOVERABLE * verdict.error)
+        return self.max_drop - verdict.bound + (0 if trained_out else verdict.hope)
 
     def within_reach(self, standing: Standing) -> bool:
         return self.spare(standing.verdict, trained_out=False) >= 0

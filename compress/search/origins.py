@@ -25,6 +25,7 @@ SIDES = (32, 48, 64, 96, 128, 160, 192, 224, 288, 384)
 # Probes overstate the error of a shallow network, but not its speed. Error times latency to this
 # power puts cuts in about the order in which they end up after training.
 LATENCY_POWER = 0.6
+PROBE_OPTIMISM = 0.55  # Training leaves about this share of a probe's errors.
 
 
 @dataclass(eq=False)
@@ -56,13 +57,15 @@ class Start:
 def load_origins(recipe: Recipe, teacher: Network) -> Iterator[Origin]:
     assert recipe.search
     if recipe.student:
-        student = load_student(recipe.student, teacher, recipe.student_weights, recipe.pretrained)
+        student = load_student(
+            recipe.student, teacher, recipe.student_weights, recipe.pretrained, recipe.seed
+        )
         yield _origin(recipe.student, student)
         return
     listed = dict.fromkeys([*recipe.search.candidates, *recipe.search.more_candidates])
     for name in listed if recipe.pretrained else ():
         try:
-            yield _origin(name, load_student(name, teacher))
+            yield _origin(name, load_student(name, teacher, seed=recipe.seed))
         except DownloadError:
             progress.note(f"{name} could not be downloaded, so the search went on without it.")
     yield _origin(None, teacher)
@@ -77,11 +80,11 @@ def _origin(name: str | None, network: Network) -> Origin:
     return Origin(name, network, [side for side in sides if runs(network.at(side))] or [own])
 
 
-def nearest_side(network: Network, wanted: float) -> int:
-    """A round input size near `wanted`, or the network's own if it does not run at that."""
+def nearest_side(network: Network, wanted: float) -> int | None:
+    """A round input size near `wanted`, if the network runs at it."""
     step = 16 if wanted >= 80 else 8 if wanted >= 40 else 4
     side = step * max(2, round(wanted / step))
-    return side if runs(network.at(side)) else min(network.preprocess.size)
+    return side if runs(network.at(side)) else None
 
 
 @torch.no_grad()

@@ -6,14 +6,14 @@ from itertools import pairwise
 
 from compress.clock import Clock
 from compress.search.budget import INT8_GAIN, POINTS_A_DOUBLING, Budget, Standing
-from compress.search.origins import Origin, Start, nearest_side
+from compress.search.origins import PROBE_OPTIMISM, Origin, Start, nearest_side
 from compress.search.student import Student
 from compress.search.workshop import Workshop
 
-PROBE_OPTIMISM = 0.55  # Training leaves about this share of a probe's errors.
 # A larger input with fewer blocks and channels beats a smaller one left whole.
 HEADROOM = 1.12
 RIVAL = 1.6  # A start this many times slower than a good racer is not tried: int8 gives less.
+MILD = 2.5  # times faster
 SHORTENING = 1.5  # about the speed that an earlier end gives
 # Operators with which a network seldom gains from int8, or survives it.
 SMOOTH = {"hardswish", "silu", "gelu", "mish"}
@@ -41,7 +41,12 @@ def race(
         to_beat = math.inf
         if racers and not budget.limits_cost and budget.within_reach(racers[0].standing):
             to_beat = RIVAL * racers[0].standing.ms
-        if start := _first_start(shop, origin, most_ms, to_beat):
+        # If the teacher needs only a mild cut, another network has to show promise at once.
+        doubted = origin.name is not None and any(
+            each.name is None and shop.whole_ms(each, each.sides[-1]) <= MILD * most_ms
+            for each in origins
+        )
+        if start := _first_start(shop, origin, most_ms, to_beat, doubted):
             enter(origin, start)
 
     while clock.left > heat:
@@ -89,7 +94,9 @@ def _neighbour(racer: Student, direction: int) -> Iterator[tuple[Origin, int]]:
         yield racer.origin, beyond[0 if direction > 0 else -1]
 
 
-def _first_start(shop: Workshop, origin: Origin, most_ms: float, to_beat: float) -> Start | None:
+def _first_start(
+    shop: Workshop, origin: Origin, most_ms: float, to_beat: float, doubted: bool
+) -> Start | None:
     """A little above the smallest input that its probe says may do, unless that is too slow."""
     sides = origin.sides
     if shop.budget.limits_cost:
@@ -97,12 +104,14 @@ def _first_start(shop: Workshop, origin: Origin, most_ms: float, to_beat: float)
         return shop.scout(origin, next(filling, sides[-1]))
     allowed = shop.val.referee.teacher_error + (shop.budget.max_drop or 0)
     for side, larger in pairwise([*sides, sides[-1]]):
-        if shop.whole_ms(origin, side) > SHORTENING * to_beat:
+        if shop.whole_ms(origin, side) > SHORTENING * (
+            min(most_ms, to_beat) if doubted else to_beat
+        ):
             return None
         start = shop.scout(origin, side)
         if PROBE_OPTIMISM * start.error <= allowed:
-            start = start.at(min(nearest_side(origin.network, HEADROOM * side), sides[-1]))
-            break
+            start = start.at(min(nearest_side(origin.network, HEADROOM * side) or side, sides[-1]))
+            return start if start.ms <= to_beat else None
         if start.ms * (larger / side) ** 2 > 3 * most_ms:  # The next would have to be gutted.
             break
-    return start if start.ms <= to_beat else None
+    return start if start.ms <= to_beat and not doubted else None

@@ -16,6 +16,7 @@ class Verdict(NamedTuple):
     error: float  # soft, in percent
     drop: float  # that, less the teacher's
     bound: float  # the drop with the margin added: what must be within the budget
+    hope: float = 0  # the points that longer training should bring
 
 
 class Referee:

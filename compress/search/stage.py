@@ -6,7 +6,7 @@ from typing import NamedTuple
 from compress.clock import Clock
 from compress.parallel import cores
 from compress.quantize.stage import Variant, fastest
-from compress.search.budget import INT8_GAIN, POINTS_A_DOUBLING, Outcome
+from compress.search.budget import INT8_GAIN, POINTS_A_DOUBLING, Budget, Outcome
 from compress.search.origins import Origin
 from compress.search.race import race
 from compress.search.student import Student
@@ -16,8 +16,8 @@ RACE_SHARE = 0.4
 HEAT_SHARE = 0.03  # for training one racer
 # Training an image takes a core about six inferences, and a start must get this many images.
 TRAINING_COST, FEWEST_IMAGES = 6, 20_000
-ROUNDS = 4
-FIRST_CUT_TRUST = 0.8  # The first cut spends accuracy that training has yet to bring.
+GPU_GAIN = 10  # a cautious guess
+ROUNDS = 5
 NEAR_MISS = 0.4  # points that more training may yet make up
 DEEPEST_CUT, SLIGHTEST_CUT = 0.5, 0.88
 
@@ -30,6 +30,7 @@ class Finalist(NamedTuple):
 def search(shop: Workshop, origins: list[Origin], teacher_ms: float, clock: Clock) -> Finalist:
     trainable = 1e3 * clock.left * cores() / (TRAINING_COST * FEWEST_IMAGES)
     trainable *= shop.target.batch / shop.target.threads
+    trainable *= 1 if shop.device.type == "cpu" else GPU_GAIN
     if shop.budget.limits_cost:
         most_ms = min(trainable, INT8_GAIN * (shop.budget.latency or math.inf))
     else:
@@ -46,25 +47,40 @@ def _descend(shop: Workshop, racers: list[Student], clock: Clock) -> None:
     """Cut as far as the spare accuracy promises; after a miss, train on, or step back."""
     budget = shop.budget
     parent = anchor = racers[0]  # The anchor is the student to step back to.
-    keep = _affordable_cut(
-        FIRST_CUT_TRUST * budget.spare(parent.standing.verdict, trained_out=False)
-    )
+    keep = _affordable_cut(budget.spare(parent.standing.verdict, trained_out=False))
+    if parent.origin.name is None and not _holds(budget, parent):
+        anchor = shop.whole(parent.origin)
+        if not budget.within_reach(parent.standing):
+            parent, keep = anchor, _step_back(parent, anchor)
     for remaining in range(ROUNDS, 0, -1):
         if not clock.left:
             return
-        outcomes = {budget.outcome(student.standing) for student in shop.students}
-        if remaining == 1 and outcomes == {Outcome.MISSED}:  # The teacher would have to ship.
-            parent, keep = anchor if parent.modelled_ms < anchor.modelled_ms else parent, 1
         parent = shop.carry_on(parent, keep, clock.part(1 / remaining))
         verdict, ms, _ = parent.standing
-        spare, keep = budget.spare(verdict), 1.0
+        spare = budget.spare(verdict)
+        # More training may make up a near miss, unless it has just failed to.
+        spent = keep == 1 and _holds(budget, anchor)
+        near = 0 if spent else max(NEAR_MISS, 0.05 * verdict.error)
+        keep = 1
         if spare >= 0:
             anchor, keep = parent, _affordable_cut(spare)
-        elif spare < -max(NEAR_MISS, 0.05 * verdict.error):
-            if (share := parent.modelled_ms / anchor.modelled_ms) < SLIGHTEST_CUT + 0.05:
-                parent, keep = anchor, math.sqrt(share)
-            elif larger := [racer for racer in racers if racer.standing.ms > 1.2 * ms]:
-                parent = anchor = min(larger, key=lambda racer: racer.standing.verdict.drop)
+        elif spare >= -near:
+            continue
+        elif parent.modelled_ms < 0.93 * anchor.modelled_ms:
+            parent, keep = anchor, _step_back(parent, anchor)
+        elif not _holds(budget, anchor) and (
+            larger := [racer for racer in racers if racer.standing.ms > 1.2 * ms]
+        ):
+            parent = anchor = min(larger, key=lambda racer: racer.standing.verdict.drop)
+
+
+def _step_back(missed: Student, anchor: Student) -> float:
+    """The share of the anchor's latency that lies half way to the student that missed."""
+    return min(1, math.sqrt(missed.modelled_ms / anchor.modelled_ms))
+
+
+def _holds(budget: Budget, student: Student) -> bool:
+    return budget.outcome(student.standing) is Outcome.MET
 
 
 def _affordable_cut(spare: float) -> float:

@@ -1,7 +1,8 @@
 """The `val` images, decoded once for each input size, and a network's verdict on them."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,13 +15,29 @@ from compress.search.referee import Referee, Verdict
 
 BATCH = 16
 SIZES_KEPT = 3
+ROUGH_IMAGES = 500
 
 
 @dataclass
 class Validation:
     images: Split
-    referee: Referee
-    _pixels: dict[Hashable, np.ndarray] = field(default_factory=dict)
+    labels: tuple[str, ...]
+    answers: np.ndarray  # the teacher's logits
+    margin: float
+    balanced: bool
+    _pixels: dict[Hashable, np.ndarray] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def referee(self) -> Referee:
+        return Referee(self.images, self.labels, self.answers, self.margin, self.balanced)
+
+    @cached_property
+    def sample(self) -> "Validation":
+        """Enough of it for a rough verdict."""
+        if len(self.images) <= ROUGH_IMAGES:
+            return self
+        images = self.images.take(range(ROUGH_IMAGES))
+        return replace(self, images=images, answers=self.answers[:ROUGH_IMAGES])
 
     def judge(self, network: Network) -> Verdict:
         logits = torch.cat([network.logits(batch) for batch in self.batches(network)])

@@ -31,6 +31,7 @@ GRAVE_DROP = 6  # points from which a student trains at the full rate
 GENTLEST, EASING = 0.2, 0.8  # the least share of the full rate, and of the last round's
 FREEZE, FREEZE_GUTTED = 0.45, 0.1
 GUTTED = 25  # points from which even the first layers must learn again
+HOPE = 0.15  # Long training gains about this share of what a heat gained, on top of it.
 SPOILT = 0.05  # Training that adds this share to the errors is undone.
 
 
@@ -57,8 +58,8 @@ class Workshop:
                 origin.starts[side] = scout(
                     network,
                     self.views,
-                    self.val.batches(network),
-                    self.val.referee.judge,
+                    self.val.sample.batches(network),
+                    self.val.sample.referee.judge,
                     self.latency,
                     self.budget.fast_enough,
                 )
@@ -71,6 +72,11 @@ class Workshop:
         student = self._cut(uncut, cut, min(1, most_ms / start.ms))
         return self._train(student, Clock(seconds))
 
+    def whole(self, origin: Origin) -> Student:
+        """The origin as it is, to cut students from."""
+        uncut = Student(origin, origin.network, [], [], Verdict(0, 0, 0, 0), 0)
+        return self._cut(uncut, Shrink(fold_norms=True), 1)
+
     def carry_on(self, student: Student, keep: float, clock: Clock) -> Student:
         """Its successor, cut to the share `keep` of its latency and trained on."""
         if keep == 1:
@@ -79,7 +85,10 @@ class Workshop:
         cuts = {pruned: LASTING_AFTER_PRUNING}
         # A smaller input is the other way to the same speed, unless it would overshoot.
         side = nearest_side(student.network, student.side * keep**0.5)
-        if 0.8 * keep < (side / student.side) ** 2 < 1:
+        untried = all(
+            other.side != side or other.origin is not student.origin for other in self.students
+        )
+        if side and untried and 0.8 * keep < (side / student.side) ** 2 < 1:
             cuts[self._cut(student, Shrink(resolution=side), 1)] = LASTING_AFTER_RESIZING
 
         def foreseen(cut: Student) -> float:
@@ -145,12 +154,13 @@ class Workshop:
             clock,
             self.device,
         )
+        verdict = self.val.judge(trained.network)
         student = replace(
             untrained,
             network=trained.network,
             rounds=[*earlier, latest.model_copy(update={"steps": len(trained.losses), **plan})],
             losses=untrained.losses + trained.losses,
-            verdict=self.val.judge(trained.network),
+            verdict=verdict._replace(hope=HOPE * max(0, untrained.verdict.drop - verdict.drop)),
         )
         if student.verdict.drop > untrained.verdict.drop + SPOILT * untrained.verdict.error:
             student = untrained

@@ -19,10 +19,10 @@ def folded(network: Network) -> Network:
     }
     if not (pairs and network.trained):
         return network
-    result, example = network.cut(Plan(fold=pairs)), network.example()
-    expected = network.logits(example)
+    expected = network.logits(network.example())
     try:
-        error = torch.dist(result.logits(example), expected)
+        result = network.cut(Plan(fold=pairs))
+        error = torch.dist(result.logits(network.example()), expected)
     except Exception:  # The user's code can raise anything.
         return network
     return result if error <= 1e-3 * expected.norm() else network
