@@ -13,7 +13,7 @@ from compress.search.workshop import Workshop
 # A larger input with fewer blocks and channels beats a smaller one left whole.
 HEADROOM = 1.12
 RIVAL = 1.6  # A start this many times slower than a good racer is not tried: int8 gives less.
-MILD = 2.5  # times faster
+MILD = 2.5  # A cut that makes a network up to this many times faster is mild.
 SHORTENING = 1.5  # about the speed that an earlier end gives
 # Operators with which a network seldom gains from int8, or survives it.
 SMOOTH = {"hardswish", "silu", "gelu", "mish"}
@@ -28,24 +28,21 @@ def race(
 
     def enter(origin: Origin, start: Start) -> None:
         racer = shop.begin(origin, start, most_ms, heat)
-        if all(other.origin is not origin for other in racers) and _int8_matters(
-            shop, racer, racers
-        ):
+        is_new = all(other.origin is not origin for other in racers)
+        if is_new and _int8_matters(shop, racer, racers):
             shop.measure(racer)
         racers.append(racer)
         racers.sort(key=lambda racer: budget.promise(racer.standing))
 
+    teacher_is_near = any(is_near_teacher(shop, origin, most_ms) for origin in origins)
     for origin in origins:
         if racers and not clock.left:
             break
-        to_beat = math.inf
+        # Beside a teacher that needs only a mild cut, another network must show promise at once.
+        doubted = teacher_is_near and origin.name is not None
+        to_beat = HEADROOM**2 * most_ms if doubted else math.inf
         if racers and not budget.limits_cost and budget.within_reach(racers[0].standing):
-            to_beat = RIVAL * racers[0].standing.ms
-        # If the teacher needs only a mild cut, another network has to show promise at once.
-        doubted = origin.name is not None and any(
-            each.name is None and shop.whole_ms(each, each.sides[-1]) <= MILD * most_ms
-            for each in origins
-        )
+            to_beat = min(to_beat, RIVAL * racers[0].standing.ms)
         if start := _first_start(shop, origin, most_ms, to_beat, doubted):
             enter(origin, start)
 
@@ -61,6 +58,11 @@ def race(
         origin, side = untried[0]
         enter(origin, shop.scout(origin, side))
     return racers
+
+
+def is_near_teacher(shop: Workshop, origin: Origin, most_ms: float) -> bool:
+    """Whether it is the teacher, and so light that even a mild cut of it can be trained."""
+    return origin.name is None and shop.whole_ms(origin, origin.sides[-1]) <= MILD * most_ms
 
 
 def _int8_matters(shop: Workshop, racer: Student, others: list[Student]) -> bool:
@@ -104,9 +106,7 @@ def _first_start(
         return shop.scout(origin, next(filling, sides[-1]))
     allowed = shop.val.referee.teacher_error + (shop.budget.max_drop or 0)
     for side, larger in pairwise([*sides, sides[-1]]):
-        if shop.whole_ms(origin, side) > SHORTENING * (
-            min(most_ms, to_beat) if doubted else to_beat
-        ):
+        if shop.whole_ms(origin, side) > SHORTENING * to_beat:
             return None
         start = shop.scout(origin, side)
         if PROBE_OPTIMISM * start.error <= allowed:

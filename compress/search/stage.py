@@ -8,7 +8,7 @@ from compress.parallel import cores
 from compress.quantize.stage import Variant, fastest
 from compress.search.budget import INT8_GAIN, POINTS_A_DOUBLING, Budget, Outcome
 from compress.search.origins import Origin
-from compress.search.race import race
+from compress.search.race import is_near_teacher, race
 from compress.search.student import Student
 from compress.search.workshop import Workshop
 
@@ -19,7 +19,10 @@ TRAINING_COST, FEWEST_IMAGES = 6, 20_000
 GPU_GAIN = 10  # a cautious guess
 ROUNDS = 5
 NEAR_MISS = 0.4  # points that more training may yet make up
-DEEPEST_CUT, SLIGHTEST_CUT = 0.5, 0.88
+SAME_SPEED = 0.93  # Of two students closer than this, no third lies usefully between.
+DEEPEST_CUT, SLIGHTEST_CUT = 0.5, 0.86
+# A network's first channels cost almost nothing to lose, and verdicts are too noisy to creep up on.
+FIRST_CUT = 0.66
 
 
 class Finalist(NamedTuple):
@@ -39,16 +42,18 @@ def search(shop: Workshop, origins: list[Origin], teacher_ms: float, clock: Cloc
     if shop.budget.limits_cost:
         _fit_and_train(shop, racers[0], clock)
     else:
-        _descend(shop, racers, clock)
+        _descend(shop, racers, is_near_teacher(shop, racers[0].origin, most_ms), clock)
     return _final(shop)
 
 
-def _descend(shop: Workshop, racers: list[Student], clock: Clock) -> None:
+def _descend(shop: Workshop, racers: list[Student], near_teacher: bool, clock: Clock) -> None:
     """Cut as far as the spare accuracy promises; after a miss, train on, or step back."""
     budget = shop.budget
     parent = anchor = racers[0]  # The anchor is the student to step back to.
-    keep = _affordable_cut(budget.spare(parent.standing.verdict, trained_out=False))
-    if parent.origin.name is None and not _holds(budget, parent):
+    keep = _affordable_cut(budget.spare(parent.standing.verdict, trained_out=False) / 2)
+    if keep < 1 and not parent.rounds[0].shrink.widths:
+        keep = min(keep, FIRST_CUT)
+    if near_teacher and not _holds(budget, parent):
         anchor = shop.whole(parent.origin)
         if not budget.within_reach(parent.standing):
             parent, keep = anchor, _step_back(parent, anchor)
@@ -66,7 +71,7 @@ def _descend(shop: Workshop, racers: list[Student], clock: Clock) -> None:
             anchor, keep = parent, _affordable_cut(spare)
         elif spare >= -near:
             continue
-        elif parent.modelled_ms < 0.93 * anchor.modelled_ms:
+        elif parent.modelled_ms < SAME_SPEED * anchor.modelled_ms:
             parent, keep = anchor, _step_back(parent, anchor)
         elif not _holds(budget, anchor) and (
             larger := [racer for racer in racers if racer.standing.ms > 1.2 * ms]

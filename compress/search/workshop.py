@@ -1,5 +1,6 @@
 """What the search can do to a student: cut it, train it, judge it, measure it."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -31,7 +32,8 @@ GRAVE_DROP = 6  # points from which a student trains at the full rate
 GENTLEST, EASING = 0.2, 0.8  # the least share of the full rate, and of the last round's
 FREEZE, FREEZE_GUTTED = 0.45, 0.1
 GUTTED = 25  # points from which even the first layers must learn again
-HOPE = 0.15  # Long training gains about this share of what a heat gained, on top of it.
+# Long training adds up to this share to what a heat of so many steps gained; more after fewer.
+HOPE, HEAT_STEPS = 0.3, 80
 SPOILT = 0.05  # Training that adds this share to the errors is undone.
 
 
@@ -155,12 +157,14 @@ class Workshop:
             self.device,
         )
         verdict = self.val.judge(trained.network)
+        gained = max(0, untrained.verdict.drop - verdict.drop)
+        hope = HOPE * gained * math.sqrt(HEAT_STEPS / len(trained.losses))
         student = replace(
             untrained,
             network=trained.network,
             rounds=[*earlier, latest.model_copy(update={"steps": len(trained.losses), **plan})],
             losses=untrained.losses + trained.losses,
-            verdict=verdict._replace(hope=HOPE * max(0, untrained.verdict.drop - verdict.drop)),
+            verdict=verdict._replace(hope=hope),
         )
         if student.verdict.drop > untrained.verdict.drop + SPOILT * untrained.verdict.error:
             student = untrained

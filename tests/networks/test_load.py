@@ -7,6 +7,7 @@ from safetensors.torch import save_file
 from support import TINY, network_of, tiny
 
 from compress import InputError
+from compress.networks.architectures import build
 from compress.networks.load import load
 from compress.recipe import ModelOptions
 
@@ -104,3 +105,10 @@ def test_the_framing_can_be_stated():
 def test_a_forgotten_input_size_is_caught_even_if_the_model_runs():
     with pytest.raises(InputError, match="--input-size"):
         load("support:Tutorial", ModelOptions())
+
+
+def test_a_model_that_insists_on_its_checkpoints_version_loads(tmp_path):
+    module = build("torchvision:mnasnet0_5", pretrained=False).module
+    torch.save(dict(module.state_dict()), weights := tmp_path / "w.pt")
+    loaded = load("torchvision:mnasnet0_5", ModelOptions(weights=weights))
+    assert torch.equal(loaded.module.layers[0].weight, module.layers[0].weight)

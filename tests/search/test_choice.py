@@ -38,8 +38,10 @@ def test_confidence_alone_earns_nothing(scale):
     assert referee.judge(scale * student) == pytest.approx(referee.judge(student))
 
 
-def standing(drop, ms, mb=1.0, margin=0.5):
-    return Standing(Verdict(top1=0, error=8 + drop, drop=drop, bound=drop + margin), ms, mb)
+def standing(drop, ms, mb=1.0, margin=0.5, hope=0):
+    return Standing(
+        Verdict(top1=0, error=8 + drop, drop=drop, bound=drop + margin, hope=hope), ms, mb
+    )
 
 
 def best(budget, *standings):
@@ -73,5 +75,5 @@ def test_within_a_cost_the_most_accurate_wins_or_else_the_closest():
 
 def test_a_racer_out_of_reach_loses_however_fast():
     budget = Budget(max_drop=1, latency=None, size=None)
-    near, far = standing(3, 2), standing(12, 0.01)
+    near, far = standing(3, 2, hope=3), standing(12, 0.01, hope=5)
     assert min(far, near, key=budget.promise) is near

@@ -1,0 +1,91 @@
+format: 1
+teacher: timm:resnet18
+weights: /data/flowers_resnet18.safetensors
+data: /data/flowers
+pretrained: true
+seed: 0
+keep_classes: false
+student: timm:mobilenetv3_large_100.ra_in1k
+distill:
+  batch: 32
+  learning_rate: 0.001
+  weight_decay: 0.05
+  freeze: 0.0
+  augment:
+    flip: true
+    crop: 0.4
+  loss:
+    labels: 0.1
+    kd: 0.9
+    sp: 0.0
+    feature_maps: 0.0
+    pooled_features: 5.0
+  temperature: 4.0
+  stages: 1
+  layers: {}
+  views: 2.9500924214417745
+rounds:
+- shrink:
+    resolution: 96.0
+    end: blocks.5.0.bn1
+    depth: 1.0
+    width: 1.0
+    macs: 1.0
+    parameters: 1.0
+    drop: []
+    widths: {}
+    align: 8
+    refit: true
+    images: 256
+  steps: 76
+  learning_rate: 0.001
+  freeze: 0.4
+- shrink:
+    resolution: 96.0
+    depth: 1.0
+    width: 1.0
+    macs: 1.0
+    parameters: 1.0
+    drop: []
+    widths: {}
+    align: 8
+    refit: true
+    images: 256
+  steps: 571
+  learning_rate: 0.0008
+  freeze: 0.48
+- shrink:
+    resolution: 96.0
+    depth: 1.0
+    width: 1.0
+    macs: 1.0
+    parameters: 1.0
+    drop: []
+    widths:
+      blocks.1.1.conv_pw: 64
+      blocks.2.0.se.conv_reduce: 8
+      blocks.2.1.conv_pw: 104
+      blocks.2.1.se.conv_reduce: 24
+      blocks.2.2.conv_pw: 104
+      blocks.2.2.se.conv_reduce: 24
+      blocks.3.1.conv_pw: 168
+      blocks.3.2.conv_pw: 152
+      blocks.3.3.conv_pw: 144
+      blocks.4.0.conv_pw: 456
+      blocks.4.0.se.conv_reduce: 80
+      blocks.4.1.conv_pw: 536
+      blocks.4.1.se.conv_reduce: 152
+      blocks.5.0.conv_pw: 536
+    align: 8
+    refit: true
+    images: 256
+  steps: 0
+  learning_rate: 0.001
+  freeze: 0.0
+precision: int8-weights
+calibration_images: 128
+input: float
+threads: 1
+batch: 1
+max_drop: 1.0
+metric: top1

@@ -1,0 +1,58 @@
+"""The descent's decisions, in a workshop where accuracy is a known function of latency."""
+
+import math
+from types import SimpleNamespace
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from compress.clock import Clock
+from compress.recipe import Round
+from compress.search.budget import Budget, Outcome, Standing
+from compress.search.referee import Verdict
+from compress.search.stage import _descend
+
+BUDGET = Budget(max_drop=1, latency=None, size=None)
+
+
+class Shop:
+    """A student of `edge` ms just meets the budget; each halving costs `slope` points."""
+
+    budget = BUDGET
+
+    def __init__(self, edge, slope):
+        self.edge, self.slope, self.students = edge, slope, []
+
+    def student(self, ms, hope=0):
+        bound = 1 + self.slope * math.log2(self.edge / ms)
+        verdict = Verdict(top1=0, error=5, drop=bound - 0.5, bound=bound, hope=hope)
+        standing = Standing(verdict, ms, 1)
+        return SimpleNamespace(
+            standing=standing, modelled_ms=ms, origin=None, rounds=[Round(steps=1)]
+        )
+
+    def whole(self, origin):
+        return self.student(2)
+
+    def carry_on(self, student, keep, clock):
+        self.students.append(self.student(keep * student.modelled_ms))
+        return self.students[-1]
+
+    @property
+    def fastest_that_holds(self):
+        standings = (student.standing for student in self.students)
+        return min(each.ms for each in standings if BUDGET.outcome(each) is Outcome.MET)
+
+
+@given(st.floats(0.3, 0.75), st.floats(1.5, 4), st.floats(0, 1))
+def test_it_ends_close_to_the_fastest_student_that_holds(edge, slope, hope):
+    shop = Shop(edge, slope)
+    _descend(shop, [shop.student(1, hope)], False, Clock())
+    assert shop.fastest_that_holds < 1.25 * edge
+
+
+@given(st.floats(1.1, 1.6), st.floats(2, 6))
+def test_a_light_teacher_that_was_cut_too_far_is_cut_again_more_mildly(edge, slope):
+    shop = Shop(edge, slope)
+    _descend(shop, [shop.student(1)], True, Clock())
+    assert shop.fastest_that_holds < 1.25 * edge
