@@ -35,7 +35,7 @@ TASKS = {
 
 def task_flags(name: str, data: Path, results: Path) -> list[str]:
     """The teacher and data of `run`."""
-    task, images = TASKS[name], ["--data", str(data / name), "--device", "cpu"]
+    task, images = TASKS[name], ["--data", str(data / name)]
     model = [task.teacher, *(["--weights", str(data / task.weights)] if task.weights else [])]
     if task.lesson:
         taught = results / f"{name}-teacher"

@@ -187,8 +187,8 @@ class Job(ModelOptions):
     )
     seed: int = option(0, "Seeds initial weights, crops and the order of images.", ge=0, lt=2**32)
     device: str = option(
-        "auto",
-        "Where to train: cpu, cuda, cuda:1 or mps; auto takes a GPU if there is one.",
+        "cpu",
+        "Where to train: cpu, cuda, cuda:1, mps, or auto for a GPU if there is one.",
         pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$",
     )
 

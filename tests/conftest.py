@@ -1,8 +1,6 @@
 import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-# Only a CPU repeats a run exactly. The tests of the GPU start processes that can see it.
-os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 import pytest
 import torch

@@ -34,7 +34,7 @@ def race(
         racers.append(racer)
         racers.sort(key=lambda racer: budget.promise(racer.standing))
 
-    teacher_is_near = any(is_near_teacher(shop, origin, most_ms) for origin in origins)
+    teacher_is_near = any(_is_near_teacher(shop, origin, most_ms) for origin in origins)
     for origin in origins:
         if racers and not clock.left:
             break
@@ -60,7 +60,7 @@ def race(
     return racers
 
 
-def is_near_teacher(shop: Workshop, origin: Origin, most_ms: float) -> bool:
+def _is_near_teacher(shop: Workshop, origin: Origin, most_ms: float) -> bool:
     """Whether it is the teacher, and so light that even a mild cut of it can be trained."""
     return origin.name is None and shop.whole_ms(origin, origin.sides[-1]) <= MILD * most_ms
 
@@ -79,7 +79,7 @@ def _openings(budget: Budget, racers: list[Student]) -> Iterator[tuple[Origin, i
     """Other sizes of the leader, then a larger one of any racer that would still be faster."""
     leader, *others = racers
     best = leader.standing
-    if budget.limits_cost or not budget.within_reach(best):
+    if budget.limits_cost or not (budget.within_reach(best) or leader.began_pruned):
         yield from _neighbour(leader, 1)
     if budget.limits_cost or budget.spare(best.verdict, trained_out=False) > 2 * POINTS_A_DOUBLING:
         yield from _neighbour(leader, -1)

@@ -8,7 +8,7 @@ from compress.parallel import cores
 from compress.quantize.stage import Variant, fastest
 from compress.search.budget import INT8_GAIN, POINTS_A_DOUBLING, Budget, Outcome
 from compress.search.origins import Origin
-from compress.search.race import is_near_teacher, race
+from compress.search.race import race
 from compress.search.student import Student
 from compress.search.workshop import Workshop
 
@@ -42,25 +42,27 @@ def search(shop: Workshop, origins: list[Origin], teacher_ms: float, clock: Cloc
     if shop.budget.limits_cost:
         _fit_and_train(shop, racers[0], clock)
     else:
-        _descend(shop, racers, is_near_teacher(shop, racers[0].origin, most_ms), clock)
+        _descend(shop, racers, clock)
     return _final(shop)
 
 
-def _descend(shop: Workshop, racers: list[Student], near_teacher: bool, clock: Clock) -> None:
+def _descend(shop: Workshop, racers: list[Student], clock: Clock) -> None:
     """Cut as far as the spare accuracy promises; after a miss, train on, or step back."""
     budget = shop.budget
     parent = anchor = racers[0]  # The anchor is the student to step back to.
     keep = _affordable_cut(budget.spare(parent.standing.verdict, trained_out=False) / 2)
-    if keep < 1 and not parent.rounds[0].shrink.widths:
+    if keep < 1 and not parent.began_pruned:
         keep = min(keep, FIRST_CUT)
-    if near_teacher and not _holds(budget, parent):
-        anchor = shop.whole(parent.origin)
+    if parent.began_pruned and not _holds(budget, parent):
+        anchor = shop.unpruned(parent)
         if not budget.within_reach(parent.standing):
             parent, keep = anchor, _step_back(parent, anchor)
     for remaining in range(ROUNDS, 0, -1):
         if not clock.left:
             return
         parent = shop.carry_on(parent, keep, clock.part(1 / remaining))
+        if not (anchor.losses or _holds(budget, anchor)):
+            anchor = parent  # Going back to an untrained miss would only throw training away.
         verdict, ms, _ = parent.standing
         spare = budget.spare(verdict)
         # More training may make up a near miss, unless it has just failed to.

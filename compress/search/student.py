@@ -40,5 +40,11 @@ class Student:
     def side(self) -> int:
         return min(self.network.preprocess.size)
 
+    @property
+    def began_pruned(self) -> bool:
+        """Whether its start was too slow to race as it was."""
+        first = self.rounds[0].shrink
+        return bool(first.widths or first.drop)
+
     def __str__(self) -> str:
         return f"{self.origin} at {self.side} px"

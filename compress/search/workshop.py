@@ -74,10 +74,11 @@ class Workshop:
         student = self._cut(uncut, cut, min(1, most_ms / start.ms))
         return self._train(student, Clock(seconds))
 
-    def whole(self, origin: Origin) -> Student:
-        """The origin as it is, to cut students from."""
-        uncut = Student(origin, origin.network, [], [], Verdict(0, 0, 0, 0), 0)
-        return self._cut(uncut, Shrink(fold_norms=True), 1)
+    def unpruned(self, racer: Student) -> Student:
+        """The racer's start with all its blocks and channels, to cut other students from."""
+        uncut = Student(racer.origin, racer.origin.network, [], [], Verdict(0, 0, 0, 0), 0)
+        start = racer.rounds[0].shrink.model_dump(include={"fold_norms", "resolution", "end"})
+        return self._cut(uncut, Shrink(**start), 1)
 
     def carry_on(self, student: Student, keep: float, clock: Clock) -> Student:
         """Its successor, cut to the share `keep` of its latency and trained on."""

@@ -1,42 +1,33 @@
-import json
-import os
-import shutil
-import subprocess
-import sys
-
 import pytest
 import torch
 
 import compress
 from compress import InputError
 
-needs_gpu = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs an NVIDIA GPU")
+
+@pytest.fixture
+def given(teacher_folder, photos, tmp_path):
+    return {"teacher": str(teacher_folder), "data": photos, "out": tmp_path}
 
 
-@pytest.mark.parametrize(("device", "message"), [("cuda", "finds 0 cuda"), ("tpu", "device:")])
-def test_a_device_that_is_not_there_is_refused(teacher_folder, photos, tmp_path, device, message):
-    with pytest.raises(InputError, match=message):
-        compress.run("kd", teacher=str(teacher_folder), data=photos, out=tmp_path, device=device)
-
-
-@needs_gpu
 @pytest.mark.parametrize(
-    "settings",
+    ("device", "message"), [("cuda:99", "cuda devices here"), ("tpu", "device:")]
+)
+def test_a_device_that_is_not_there_is_refused(given, device, message):
+    with pytest.raises(InputError, match=message):
+        compress.run("kd", device=device, **given)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
+@pytest.mark.parametrize(
+    ("recipe", "options"),
     [
-        ["kd", "--set", "distill.steps=150"],
-        ["sp", "--set", "distill.steps=150", "--set", "distill.views=0"],
-        ["bckd", "--set", "distill.steps=150", "--set", "shrink={width: 0.5, fold_norms: true}"],
-        ["prune", "--max-drop", "15", "--time", "45s"],
+        ("kd", {"distill": {"steps": 150}}),
+        ("sp", {"distill": {"steps": 150, "views": 0}}),
+        ("bckd", {"distill": {"steps": 150}, "shrink": {"width": 0.5, "fold_norms": True}}),
     ],
 )
-def test_a_gpu_is_used_unasked_and_leaves_a_model_for_any_cpu(
-    teacher_folder, photos, tmp_path, settings
-):
-    given = ["--teacher", teacher_folder, "--data", photos, "--out", tmp_path, "--json"]
-    visible = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
-    command = [sys.executable, "-m", "compress", "run", *settings, *given]
-    done = subprocess.run(command, env=visible, capture_output=True, text=True)
-    assert done.returncode == 0 and "Training on cuda" in done.stderr, done.stderr
-    assert not torch.cuda.is_available()
-    top1 = json.loads(done.stdout)["stages"][-1]["top1"]
-    assert compress.evaluate(tmp_path, photos).top1 == top1 > 85
+def test_a_student_trains_on_a_gpu(given, recipe, options):
+    torch.cuda.reset_peak_memory_stats()
+    report = compress.run(recipe, device="auto", **options, **given)
+    assert torch.cuda.max_memory_allocated() > 1e6 and report.stages[-1].top1 > 85

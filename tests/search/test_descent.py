@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compress.clock import Clock
-from compress.recipe import Round
 from compress.search.budget import Budget, Outcome, Standing
 from compress.search.referee import Verdict
 from compress.search.stage import _descend
@@ -23,15 +22,13 @@ class Shop:
     def __init__(self, edge, slope):
         self.edge, self.slope, self.students = edge, slope, []
 
-    def student(self, ms, hope=0):
+    def student(self, ms, hope=0, pruned=False):
         bound = 1 + self.slope * math.log2(self.edge / ms)
         verdict = Verdict(top1=0, error=5, drop=bound - 0.5, bound=bound, hope=hope)
         standing = Standing(verdict, ms, 1)
-        return SimpleNamespace(
-            standing=standing, modelled_ms=ms, origin=None, rounds=[Round(steps=1)]
-        )
+        return SimpleNamespace(standing=standing, modelled_ms=ms, began_pruned=pruned, losses=[{}])
 
-    def whole(self, origin):
+    def unpruned(self, racer):
         return self.student(2)
 
     def carry_on(self, student, keep, clock):
@@ -47,12 +44,12 @@ class Shop:
 @given(st.floats(0.3, 0.75), st.floats(1.5, 4), st.floats(0, 1))
 def test_it_ends_close_to_the_fastest_student_that_holds(edge, slope, hope):
     shop = Shop(edge, slope)
-    _descend(shop, [shop.student(1, hope)], False, Clock())
+    _descend(shop, [shop.student(1, hope)], Clock())
     assert shop.fastest_that_holds < 1.25 * edge
 
 
 @given(st.floats(1.1, 1.6), st.floats(2, 6))
-def test_a_light_teacher_that_was_cut_too_far_is_cut_again_more_mildly(edge, slope):
+def test_a_start_that_was_cut_too_far_is_cut_again_more_mildly(edge, slope):
     shop = Shop(edge, slope)
-    _descend(shop, [shop.student(1)], True, Clock())
+    _descend(shop, [shop.student(1, pruned=True)], Clock())
     assert shop.fastest_that_holds < 1.25 * edge
