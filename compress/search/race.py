@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from itertools import pairwise
 
+from compress import progress
 from compress.clock import Clock
 from compress.search.budget import INT8_GAIN, POINTS_A_DOUBLING, Budget, Standing
 from compress.search.origins import PROBE_OPTIMISM, Origin, Start, nearest_side
@@ -45,6 +46,8 @@ def race(
             to_beat = min(to_beat, RIVAL * racers[0].standing.ms)
         if start := _first_start(shop, origin, most_ms, to_beat, doubted):
             enter(origin, start)
+        else:
+            progress.say(f"Not racing {origin}: it is too slow at any size that may do.")
 
     while clock.left > heat:
         tried = [(racer.origin, racer.side) for racer in racers]

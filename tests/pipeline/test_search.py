@@ -65,6 +65,7 @@ def test_a_cheap_candidate_that_knows_the_classes_teaches_and_replays(
     given = {"teacher": str(teacher_folder), "data": photos, "precision": "float32"}
     compress.run("kd", out=(small := tmp_path / "small"), **student, **given)
     report = search(search={"candidates": [str(small)]}, max_drop=15)
+    assert str(small) in {each.origin for each in report.candidates}
     assert report.recipe["assistant"] == str(small)
     assert "taught the student in the teacher's place" in " ".join(report.notes)
     compress.run(tmp_path / "run" / "recipe.yaml", out=tmp_path / "again")
@@ -86,8 +87,10 @@ def test_if_no_student_is_good_enough_the_teacher_ships(search):
 
 
 @pytest.mark.download
-def test_a_candidate_of_the_users_own_is_raced(search):
-    report = search(
-        search={"more_candidates": "timm:resnet18.a1_in1k", "candidates": []}, max_drop=15
-    )
-    assert {each.origin for each in report.candidates} == {"timm:resnet18.a1_in1k", "the teacher"}
+def test_a_users_candidate_that_is_slower_than_the_teacher_is_left_out_aloud(search, capsys):
+    with compress.progress.shown():
+        report = search(
+            search={"more_candidates": "timm:resnet18.a1_in1k", "candidates": []}, max_drop=15
+        )
+    assert "Not racing timm:resnet18.a1_in1k" in capsys.readouterr().err
+    assert {each.origin for each in report.candidates} == {"the teacher"}
