@@ -74,7 +74,7 @@ def adjusted(adjustments: Iterable[Adjustment]) -> dict[str, Tensor]:
 
 
 def _moments(layer: Weighted, values: Tensor) -> tuple[Tensor, Tensor]:
-    """Each channel's variance and mean. `torch.var_mean` takes ten times as long."""
+    """Each channel's variance and mean."""
     rows = (values if isinstance(layer, nn.Linear) else values.movedim(1, -1)).flatten(0, -2)
     mean = rows.mean(0)
     return (rows - mean).square_().mean(0), mean

@@ -54,9 +54,8 @@ def forward(
     features: dict[str, Tensor] = {}
 
     def keep(name: str, layer: nn.Module, args: Any, output: Tensor) -> None:
-        features[name] = _as_map(
-            output.to(torch.float32, copy=True)
-        )  # An in-place ReLU may come next.
+        # A copy, since an in-place ReLU may come next.
+        features[name] = _as_map(output.to(torch.float32, copy=True))
 
     with ExitStack() as hooks:
         for name in layers:

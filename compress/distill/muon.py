@@ -21,14 +21,17 @@ def suits_muon(weight: Tensor) -> bool:
 
 class Muon(torch.optim.Optimizer):
     def __init__(self, weights: Iterable[nn.Parameter]) -> None:
-        super().__init__([{"params": list(weights)}], {"lr": 0.0})
+        weights = list(weights)
+        super().__init__([{"params": weights}], {"lr": 0.0})
+        for weight in weights:
+            self.state[weight]["momentum"] = torch.zeros_like(weight)
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         (group,) = self.param_groups
         for weight in group["params"]:
             if weight.grad is not None:
-                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+                momentum = self.state[weight]["momentum"]
                 momentum.lerp_(weight.grad, 1 - MOMENTUM)
                 move = orthogonalised(weight.grad.lerp(momentum, MOMENTUM).flatten(1))
                 size = STEP * group["lr"] * max(move.shape) ** 0.5
