@@ -9,9 +9,10 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 DEFAULT_SECONDS = 600.0
 DEFAULT_MAX_DROP = 1.0
+QUANTIZATION_BUDGET = 0.5
 MODEL_FORMS = (
     "timm:NAME, torchvision:NAME, builtin:NAME, file.py:factory, package.module:factory, "
-    "or a folder that teach or run wrote"
+    "a folder that teach or run wrote, or a float .onnx file"
 )
 
 
@@ -45,7 +46,7 @@ Seconds = Annotated[Positive, BeforeValidator(_quantity("10m", s=1, m=60, min=60
 Milliseconds = Annotated[Positive, BeforeValidator(_quantity("2ms", us=1e-3, ms=1, s=1e3))]
 Megabytes = Annotated[Positive, BeforeValidator(_quantity("1MB", kb=1e-3, mb=1, gb=1e3))]
 Listed = BeforeValidator(_listed)
-Precision = Literal["float32", "int8-weights", "int8"]
+Precision = Literal["float32", "int8-weights", "mixed", "int8"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 InputForm = Literal["float", "uint8"]
 
@@ -217,9 +218,18 @@ class Recipe(Job):
     )
     search: Search | None = option(None, "Find the student for the budget, in place of `shrink`.")
     precision: Literal["auto", Precision] = option(
-        "auto", "float32, int8-weights, int8, or auto for the one that measures best."
+        "auto",
+        "float32, int8-weights, mixed, int8 (mixed if it must), or auto for what measures best.",
     )
-    calibration_images: Count = option(128, "Training images that static int8 is fitted on.")
+    integer_share: Annotated[float, Field(ge=0, le=1)] | None = option(
+        None,
+        "The least share of MACs in integer kernels when mixed or int8 is forced; 1 leaves no "
+        "layer in float. Default: 0.8.",
+    )
+    qat_steps: Annotated[int, Field(ge=0)] | None = option(
+        None, "Steps of quantization-aware training. Default: what time allows, if it is needed."
+    )
+    calibration_images: Count = option(128, "Training images that quantization is fitted on.")
     input: InputForm = option("float", "The file's input: float (normalised NCHW) or uint8 (NHWC).")
     threads: Count = option(1, "Threads at which latency is measured.")
     batch: Count = option(1, "Batch size at which latency is measured.")
@@ -249,7 +259,25 @@ class Recipe(Job):
 
     @property
     def precisions(self) -> tuple[Precision, ...]:
+        """The forms that compete."""
+        if self.precision == "int8" and self.least_integer_share < 1:
+            return "mixed", "int8"
         return get_args(Precision) if self.precision == "auto" else (self.precision,)
+
+    @property
+    def quantization_budget(self) -> float:
+        """The points that a form may lose to float32: all of the budget if nothing else does."""
+        untouched = not (self.student or self.distill or (self.shrink and not self.searches))
+        return self.max_drop if untouched and self.max_drop is not None else QUANTIZATION_BUDGET
+
+    @property
+    def forces_integers(self) -> bool:
+        return self.precision in ("mixed", "int8")
+
+    @property
+    def least_integer_share(self) -> float:
+        default = 0.8 if self.forces_integers else 0
+        return default if self.integer_share is None else self.integer_share
 
     @property
     def has_budget(self) -> bool:

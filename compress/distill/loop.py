@@ -51,8 +51,7 @@ def train(
     with torch.no_grad():
         outputs = forward(module, student.render(views, sample).to(device), layers)
     objective = Objective(options, outputs, teacher(sample) if teacher else None).to(device)
-    images = student.render(views, range(NORM_IMAGES)).to(device)
-    adjustments = _start_training(module, student, options.freeze, images)
+    adjustments = _start_training(module, student, options.freeze, views, device)
     trainable = nn.ModuleList([module, objective, *adjustments])
     parameters = [parameter for parameter in trainable.parameters() if parameter.requires_grad]
     optimisers = _optimisers(parameters, adjustments, options.weight_decay)
@@ -103,16 +102,19 @@ def _optimisers(
 
 
 def _start_training(
-    module: nn.Module, network: Network, freeze: float, images: Tensor
+    module: nn.Module, network: Network, freeze: float, views: Views, device: torch.device
 ) -> list[Adjustment]:
     """Only norms and dropout change mode, so auxiliary heads, which pruning never saw, stay off."""
     layers = network.structure.layers
     sizes = np.cumsum([layer.outputs for layer in layers])
-    first = np.searchsorted(sizes, freeze * sizes[-1], side="right")
+    first = np.searchsorted(sizes, freeze * sizes.max(initial=0), side="right")
     frozen = {name for layer in layers[:first] for name in (layer.name, layer.norm)}
     module.requires_grad_()
     bare = [layer.name for layer in layers[first:] if not (layer.norm or layer.shared)]
-    adjustments = adjustments_for(module, bare, images) if network.folded else []
+    adjustments = []
+    if network.folded:
+        images = network.render(views, range(NORM_IMAGES)).to(device)
+        adjustments = adjustments_for(module, bare, images)
     for name, part in module.named_modules():
         if name in frozen:
             part.requires_grad_(False)

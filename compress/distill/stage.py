@@ -48,17 +48,20 @@ def distill(
     options: Distill,
     clock: Clock,
     device: torch.device = CPU,
+    most_epochs: float = MOST_EPOCHS,
 ) -> tuple[Trained, Distill]:
     """The trained student, and explicit options that train it again."""
     if student.trained:  # A random network's function is not worth keeping.
         student = recentre_norms(student, views)
-    schedule = Schedule(_steps(options, views), clock.part() if options.timed else Clock())
+    schedule = Schedule(
+        _steps(options, views, most_epochs), clock.part() if options.timed else Clock()
+    )
     trained = train(student, views, options, schedule, teacher, device)
     cached = teacher.views_an_image if teacher else 0
     explicit = {"steps": len(trained.losses), "epochs": None, "views": cached}
     return trained, options.model_copy(update=explicit)
 
 
-def _steps(options: Distill, views: Views) -> int:
+def _steps(options: Distill, views: Views, most_epochs: float = MOST_EPOCHS) -> int:
     batches = max(1, len(views) / options.batch)
-    return options.steps or math.ceil((options.epochs or MOST_EPOCHS) * batches)
+    return options.steps or math.ceil((options.epochs or most_epochs) * batches)

@@ -10,23 +10,34 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes import common as passes
 from onnxscript import rewriter
-from torch import Tensor, nn
 
-from compress.data.preprocess import Preprocess
 from compress.errors import InputError, StageError
+from compress.export.editing import Graph
+from compress.export.pixels import taking_pixels
 from compress.networks.network import Network
 from compress.recipe import InputForm
 
 OPSET = 18  # the oldest that PyTorch's exporter writes
-IR_VERSION = 8  # the oldest that has this opset; the exporter's own is too new for many phones
 
 
 def export(network: Network, input_form: InputForm = "float") -> onnx.ModelProto:
-    module, example = network.module, network.example()
+    model = _tidied(_adopt(network) if network.graph else _convert(network), network)
     if input_form == "uint8":
-        module = nn.Sequential(_Normalise(network.preprocess), module).eval()
-        example = torch.zeros(example.permute(0, 2, 3, 1).shape, dtype=torch.uint8)
-    model = _convert(module, example, network.architecture)
+        model = taking_pixels(Graph.read(model.SerializeToString()), network.preprocess).write()
+    return finish(model)
+
+
+def _adopt(network: Network) -> ir.Model:
+    """A network that came as an ONNX file, under our names and at its stated input size."""
+    assert network.graph
+    model = ir.from_proto(network.graph.write())
+    (images,), (logits,) = model.graph.inputs, model.graph.outputs
+    images.name, images.shape = "images", ir.Shape(["batch", *network.example().shape[1:]])
+    logits.name, logits.shape = "logits", ir.Shape(["batch", network.outputs])
+    return passes.ShapeInferencePass()(model).model
+
+
+def _tidied(model: ir.Model, network: Network) -> onnx.ModelProto:
     model = rewriter.rewrite(model, [_GlobalPool.rule()])
     # Node metadata holds stack traces, and so the paths of this machine.
     passes.ClearMetadataAndDocStringPass()(model)
@@ -36,43 +47,34 @@ def export(network: Network, input_form: InputForm = "float") -> onnx.ModelProto
     model.metadata_props["preprocess"] = network.preprocess.model_dump_json()
     for value in (*model.graph.inputs, *model.graph.outputs, *model.graph.initializers.values()):
         value.metadata_props.clear()
-    return finish(ir.to_proto(model))
+    return ir.to_proto(model)
 
 
 def finish(model: onnx.ModelProto) -> onnx.ModelProto:
     """Hold a graph to what every file of ours promises: standard operators, of one opset."""
     opsets = {entry.domain: entry.version for entry in model.opset_import}
     custom = sorted({node.op_type for node in model.graph.node if node.domain})
-    if custom or opsets[""] != OPSET:
+    if custom or opsets[""] < OPSET:
         raise StageError(
             f"The model needs opset {opsets['']} and {custom}, not standard opset {OPSET}."
         )
     model.ClearField("opset_import")
-    model.opset_import.append(onnx.helper.make_opsetid("", OPSET))
+    model.opset_import.append(onnx.helper.make_opsetid("", opsets[""]))
     model.graph.ClearField("value_info")
-    model.ir_version = IR_VERSION
+    # The exporter's own is too new for many phones.
+    model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
     model.producer_name, model.producer_version = "edge-compress", ""
     onnx.checker.check_model(model)
     return model
 
 
-class _Normalise(nn.Module):
-    def __init__(self, preprocess: Preprocess) -> None:
-        super().__init__()
-        scale, shift = (torch.from_numpy(part)[:, None, None] for part in preprocess.affine())
-        self.scale, self.shift = nn.Buffer(scale), nn.Buffer(shift)
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        return pixels.permute(0, 3, 1, 2).contiguous().float() * self.scale + self.shift
-
-
-def _convert(module: nn.Module, example: Tensor, name: str) -> ir.Model:
+def _convert(network: Network) -> ir.Model:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                module,
-                (example,),
+                network.module,
+                (network.example(),),
                 input_names=["images"],
                 output_names=["logits"],
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
@@ -82,7 +84,7 @@ def _convert(module: nn.Module, example: Tensor, name: str) -> ir.Model:
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise InputError(
-            f"PyTorch cannot export {name} to ONNX: {cause}\n"
+            f"PyTorch cannot export {network.architecture} to ONNX: {cause}\n"
             "Its forward pass must suit torch.export: no branch on a tensor's values or batch size."
         ) from error
     assert program

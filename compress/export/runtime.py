@@ -22,15 +22,13 @@ def model_file(given: str | Path) -> Path:
 
 
 def open_session(
-    model: bytes | Path, threads: int = 1, profile: Path | None = None
+    model: bytes | Path, threads: int = 1, options: ort.SessionOptions | None = None
 ) -> ort.InferenceSession:
-    options = ort.SessionOptions()
+    options = options or ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # Errors reach us as exceptions.
     # An idle session's spinning threads would slow the session whose turn it is.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    if profile:
-        options.enable_profiling, options.profile_file_prefix = True, str(profile)
     if isinstance(model, bytes):
         return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
     if not model.is_file():

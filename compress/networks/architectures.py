@@ -15,7 +15,9 @@ from torch import nn
 from compress import progress
 from compress.data.preprocess import Preprocess
 from compress.errors import DownloadError, InputError, did_you_mean
+from compress.networks.interpreter import Interpreter
 from compress.networks.network import Network
+from compress.networks.onnx_file import read_onnx
 from compress.recipe import MODEL_FORMS
 
 # torchvision builds these one way with published weights and another way without.
@@ -26,6 +28,8 @@ AS_PUBLISHED = {
 
 
 def build(name: str, pretrained: bool, channels: int | None = None) -> Network:
+    if name.lower().endswith(".onnx"):
+        return _onnx(Path(name).expanduser().resolve())
     origin, _, item = name.rpartition(":")
     if not origin or not item:
         hint = f" Did you mean 'timm:{name}'?" if timm.is_model(name) else ""
@@ -101,6 +105,15 @@ def _builtin(name: str, channels: int) -> Network:
         raise InputError(f"There is no builtin:{name}. The built-in models: {', '.join(known)}.")
     preprocess = _described({"input_size": (32, 32), "crop_pct": 1}, channels)
     return Network(known[name](channels), preprocess, f"builtin:{name}")
+
+
+def _onnx(file: Path) -> Network:
+    graph, stated = read_onnx(file)
+    _, channels, *size = graph.input_shape
+    guessed = _described({"input_size": size} if all(size) else {}, channels or 3)
+    preprocess = Preprocess.model_validate(stated.get("preprocess", guessed))
+    labels = tuple(stated.get("labels", ()))
+    return Network(Interpreter(graph).eval(), preprocess, str(file), labels, trained=True)
 
 
 def _users_own(origin: str, factory: str) -> Network:

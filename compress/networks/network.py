@@ -10,6 +10,9 @@ from torch import Tensor, nn
 
 from compress.data.preprocess import Preprocess
 from compress.data.views import Views
+from compress.export.editing import Graph
+from compress.export.observe import activation_shapes, total_macs
+from compress.networks.interpreter import Interpreter
 from compress.networks.structure import Structure, read_structure
 from compress.shrink.plan import Plan
 
@@ -30,7 +33,17 @@ class Network:
 
     @cached_property
     def structure(self) -> Structure:
-        return read_structure(self.module, self.example())
+        structure = read_structure(self.module, self.example())
+        if graph := self.graph:
+            shapes = activation_shapes(graph, lambda: [self.example().numpy()])
+            sizes = (each.size for each in graph.constants.values() if each.dtype.kind == "f")
+            return replace(structure, macs=total_macs(graph, shapes), parameters=sum(sizes))
+        return structure
+
+    @property
+    def graph(self) -> Graph | None:
+        """The ONNX graph that it runs, if it is no module of PyTorch's own."""
+        return self.module.graph if isinstance(self.module, Interpreter) else None
 
     @property
     def outputs(self) -> int:

@@ -36,7 +36,7 @@ def follow_recipe(state: RunState) -> None:
         student = _shrink(state, student)
         if recipe.distill:
             _distill(state, student, recipe.distill)
-    state.quantize(state.val)
+    state.quantize()
 
 
 def _shrink(state: RunState, student: Network) -> Network:

@@ -12,6 +12,7 @@ from compress.recipe import InputForm, Recipe
 from compress.targets.timing import timing_seconds
 
 OVERHEAD = 4  # seconds: the quantizer's graph passes, naming the hardware, writing
+CALIBRATION_COST = 20  # inferences for each calibration image
 UNKNOWN_STUDENT = 0.005  # seconds an image on one core, decoding included
 
 
@@ -40,15 +41,20 @@ class Finishing:
         return self.export_seconds + images * self.paces[-1]
 
     def seconds_to_publish(self, recipe: Recipe, val: int, test: int) -> float:
-        """The same, with the choice of its precision and the report.
+        """The same, with the choice of its precision and the report."""
+        passes = (len(recipe.precisions) - 1) * val + CALIBRATION_COST * recipe.calibration_images
+        timing = timing_seconds(cores() * recipe.batch * 3 * self._student)
+        quantizing = OVERHEAD + passes * self._student + timing
+        return self.export_seconds + quantizing + self.seconds_to_report(recipe, val, test)
 
-        Before any student exists, one is assumed that is a few times faster than the teacher.
-        """
-        teacher = self.paces[0]
-        student = (
-            self.paces[-1] if len(self.paces) > 1 else min(teacher / 3, UNKNOWN_STUDENT / cores())
-        )
-        student_passes = 3 * (val + test) + 10 * recipe.calibration_images
-        call = cores() * recipe.batch
-        timing = timing_seconds(call * (teacher + 3 * student)) + timing_seconds(call * 2 * student)
-        return self.export_seconds + student_passes * student + test * teacher + timing + OVERHEAD
+    def seconds_to_report(self, recipe: Recipe, val: int, test: int) -> float:
+        """For one last form's answers on val, and the report."""
+        teacher, student = self.paces[0], self._student
+        timing = timing_seconds(cores() * recipe.batch * (teacher + 3 * student))
+        return (val + 3 * test) * student + test * teacher + timing + OVERHEAD
+
+    @property
+    def _student(self) -> float:
+        """Before any student exists, one is assumed a few times faster than the teacher."""
+        unknown = min(self.paces[0] / 3, UNKNOWN_STUDENT / cores())
+        return self.paces[-1] if len(self.paces) > 1 else unknown

@@ -12,7 +12,14 @@ from compress.recipe import Job
 MARKER = ".edge-compress"
 LOCK = ".edge-compress.lock"
 REPORT = "report.json"  # Written last, so it marks a finished result.
-RESULTS = ("model.onnx", "teacher.onnx", "report.html", "recipe.yaml")
+RESULTS = (
+    "model.onnx",
+    "teacher.onnx",
+    "report.html",
+    "recipe.yaml",
+    "network.json",
+    "weights.safetensors",
+)
 
 
 @contextmanager

@@ -26,7 +26,7 @@ def publish(state: RunState) -> Report:
         "teacher.onnx": teacher.model,
         "recipe.yaml": recipe_yaml.encode(),
         "report.html": render_page(report, recipe_yaml).encode(),
-        **network_files(final.network),
+        **({} if final.network.graph else network_files(final.network)),
     }
     write_results(state.recipe.out, files, report.model_dump_json(indent=2))
     return report
@@ -43,7 +43,7 @@ def _report(state: RunState) -> Report:
     notes = [*state.notes, *collapsed_classes(data.test, right[0], right[-1])]
     credits = dict.fromkeys(file.network.credit for file in state.files.values())
     notes += [f"Pretrained weights: {credit}." for credit in credits if credit]
-    if state.forms:
+    if any(form.precision == "float32" for form in state.forms[:-1]):
         notes.append(
             "The precision was chosen on this CPU; on another, such as Arm, it may differ."
         )

@@ -14,7 +14,7 @@ from compress.search.workshop import Workshop
 
 TEACHER_SHARE = 0.25
 VAL_SHARE = 0.08  # A slow teacher answers only part of `val`.
-FEWEST_VAL_IMAGES = 200
+QAT_SHARE = 0.1  # kept back when integers are forced
 
 
 def search_for_student(state: RunState) -> None:
@@ -23,14 +23,14 @@ def search_for_student(state: RunState) -> None:
     origins = list(load_origins(recipe, state.teacher))
     state.export("teacher", state.teacher)
     affordable = VAL_SHARE * state.clock.left / state.finishing.paces[0]
-    state.val = state.val.sample(max(FEWEST_VAL_IMAGES, round(affordable)))
+    state.val = state.sample_val(affordable)
     answers = state.check_teacher(state.val)
     val = Validation(
         state.val, state.teacher.labels, answers, recipe.search.margin, recipe.metric == "balanced"
     )
     latency = LatencyModel.fit(state.target)
 
-    clock = state.clock.part(reserve=state.seconds_to_finish())
+    clock = state.clock.part(1 - QAT_SHARE * recipe.forces_integers, state.seconds_to_finish())
     if not (recipe.assistant or recipe.student) and (
         assistant := find_assistant(origins, state.teacher, val, latency, recipe.max_drop)
     ):
@@ -47,7 +47,7 @@ def search_for_student(state: RunState) -> None:
     if not _beats_teacher(state, shop, finalist):
         state.candidates = [_describe(shop, student, None) for student in shop.students]
         state.chose(student=None, student_weights=None, assistant=None, distill=None)
-        state.quantize(state.val.sample(FEWEST_VAL_IMAGES))
+        state.quantize()
         return
     student = finalist.student
     assert student.file
@@ -58,7 +58,7 @@ def search_for_student(state: RunState) -> None:
     state.losses = student.losses
     state.note_teaching(teacher)
     state.files["distilled"] = student.file
-    state.ship(finalist.variant, student.variants)
+    state.ship(shop.quantizer(student.file), finalist.variant, student.variants)
 
 
 def _beats_teacher(state: RunState, shop: Workshop, finalist: Finalist) -> bool:

@@ -1,6 +1,5 @@
 """What a run starts from, and what its stages leave behind for the report."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -21,12 +20,14 @@ from compress.networks.load import load
 from compress.networks.network import Network
 from compress.networks.students import load_student
 from compress.pipeline.finishing import Finishing
-from compress.quantize.stage import Variant, choose, make_variants
+from compress.quantize.forms import CHECK_IMAGES
+from compress.quantize.stage import Quantizer, Variant
 from compress.recipe import Augment, Distill, Recipe
 from compress.report.schema import Candidate, Form
 from compress.targets.cpu import Cpu
 
 MOST_VAL_IMAGES = 2000
+SCORING_SECONDS = 6  # for one form on val
 
 
 class RunState:
@@ -48,6 +49,10 @@ class RunState:
         self.forms: list[Form] = []
         self.losses: list[dict[str, float]] = []
         self.candidates: list[Candidate] = []
+
+    def sample_val(self, affordable: float) -> Split:
+        """Its first images are the same however many there is time for."""
+        return self.data.val.sample(round(np.clip(affordable, CHECK_IMAGES, MOST_VAL_IMAGES)))
 
     def chose(self, **choices: Any) -> None:
         self.recipe = self.recipe.model_copy(update=choices)
@@ -74,21 +79,40 @@ class RunState:
             seen, images = teacher.cached, len(self.views)
             progress.note(f"The student saw only {seen:,} of the {images:,} training images.")
 
-    def quantize(self, val: Split) -> None:
+    def quantize(self) -> None:
         """Choose a precision for the latest file."""
-        recipe, model = self.recipe, list(self.files.values())[-1].model
-        calibration = self.views.split.files[: recipe.calibration_images]
-        variants = make_variants(model, calibration, val, self.target, recipe.precisions)
-        self.ship(
-            choose(variants, lambda form: form.size_mb <= (recipe.size or math.inf)), variants
-        )
+        affordable = SCORING_SECONDS / self.finishing.paces[-1]
+        val = self.sample_val(affordable)
+        quantizer = Quantizer(self.latest, self.views, val, self.target, self.recipe)
+        variants = quantizer.variants()
+        self.ship(quantizer, quantizer.choose(variants), variants)
 
-    def ship(self, best: Variant, among: list[Variant]) -> None:
-        """End with this form of the latest file."""
-        self.chose(precision=best.form.precision)
-        self.forms = [variant.form for variant in among] if len(among) > 1 else []
-        latest = list(self.files.values())[-1]
-        self.files["quantized"] = replace(latest, model=best.model, precision=best.form.precision)
+    def ship(self, quantizer: Quantizer, best: Variant, among: list[Variant]) -> None:
+        """End with this form of the latest file, unless training makes a better one."""
+        reserve = self.finishing.seconds_to_report(
+            self.recipe, len(quantizer.val), len(self.data.test)
+        )
+        if mended := quantizer.mended(among, self.clock.part(reserve=reserve)):
+            best, among = mended, [*among, mended]
+        form = best.form
+        if not (form.accurate or self.candidates):
+            progress.note(
+                f"{form.precision} is expected to lose {form.val_drop:.1f} points to float32. "
+                "A lower --integer-share, or --precision auto, would lose less."
+            )
+        if self.recipe.precision == "int8" != form.precision:
+            progress.note(
+                f"For accuracy, {len(form.float_layers)} layers stay in float. "
+                "--integer-share 1 leaves none."
+            )
+        share = {"mixed": self.recipe.least_integer_share, "int8": 1}.get(form.precision)
+        self.chose(precision=form.precision, qat_steps=form.qat_steps, integer_share=share)
+        self.forms = [each.form.model_copy(update={"chosen": each is best}) for each in among]
+        self.files["quantized"] = replace(self.latest, model=best.model, precision=form.precision)
+
+    @property
+    def latest(self) -> Exported:
+        return list(self.files.values())[-1]
 
     def seconds_to_finish(self) -> float:
         return self.finishing.seconds_to_publish(self.recipe, len(self.val), len(self.data.test))
@@ -101,7 +125,16 @@ def _load_teacher(recipe: Recipe, data: Data) -> Network:
             f"{recipe.teacher} has no weights of its own. Pass --weights, or train it with "
             "`edge-compress teach`."
         )
-    return require_classes(teacher, data.classes, recipe.keep_classes)
+    if (
+        teacher.graph
+        and (recipe.searches or recipe.shrink or recipe.distill)
+        and not recipe.student
+    ):
+        raise InputError(
+            f"{recipe.teacher} is an ONNX file, which cannot be pruned. Quantize it with "
+            "`run quantize`, or let it teach with `run kd --student MODEL`."
+        )
+    return require_classes(teacher, data.classes, recipe.keep_classes or bool(teacher.graph))
 
 
 def _load_assistant(recipe: Recipe, teacher: Network) -> Network | None:

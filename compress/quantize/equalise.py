@@ -1,95 +1,132 @@
-"""Evening out the channels of activations, which share one int8 range.
+"""Evening out the channels of activations, which share one uint8 grid.
 
 Scaling a channel where it is made, and back where it is read, changes nothing in float as long as
 only operators that commute with a positive scale lie between.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-import onnx
-from onnx import numpy_helper
 
-from compress.quantize.observe import Feed, observe
+from compress.export.editing import Graph, Node
+from compress.export.observe import Shapes
+from compress.quantize.layers import Layer
+from compress.quantize.lower import SCALED
+from compress.quantize.ranges import Span
 
-COMMUTING = {"Relu", "MaxPool", "AveragePool", "GlobalAveragePool", "Add"}
-LARGEST_GAIN = 64
+POOLS = {"MaxPool", "AveragePool", "GlobalAveragePool"}
+LARGEST_GAIN = 256
+DENSE_POWER = 0.4  # A dense reader must hold the inverse gains within one filter's range.
 
 
 @dataclass
 class Region:
-    """The convs that write and read a set of tensors which must be scaled alike."""
+    """Tensors that must be scaled alike, and the constants that would do it."""
 
-    writers: list[onnx.NodeProto] = field(default_factory=list)
-    readers: list[onnx.NodeProto] = field(default_factory=list)
-
-
-def equalise(model: onnx.ModelProto, feeds: Iterable[Feed]) -> None:
-    stored = {tensor.name: tensor for tensor in model.graph.initializer}
-    regions = list(_regions(model.graph))
-    if not regions:
-        return
-    read = [{reader.input[0] for reader in region.readers} for region in regions]
-    spans: dict[str, np.ndarray] = {}
-    for tensors in observe(model, sorted(set().union(*read)), feeds):
-        for name, values in tensors.items():
-            span = np.abs(values).max(axis=(0, *range(2, values.ndim)))
-            spans[name] = np.maximum(span, spans.get(name, span))
-
-    def scale(name: str, by: np.ndarray) -> None:
-        values = numpy_helper.to_array(stored[name])
-        by = by.reshape(by.shape + (1,) * (values.ndim - by.ndim))
-        stored[name].CopyFrom(numpy_helper.from_array((values * by).astype(np.float32), name))
-
-    for region, names in zip(regions, read, strict=True):
-        span = np.max([spans[name] for name in names], axis=0)
-        shapes = [stored[reader.input[1]].dims for reader in region.readers]
-        # A depthwise reader has a scale for each channel and takes any gain. Any other must hold
-        # the inverse gains in one filter's range, so it shares the burden.
-        power = 1 if all(shape[1] == 1 for shape in shapes) else 0.5
-        gain = np.minimum((span.max() + 1e-12) / (span + 1e-12), LARGEST_GAIN) ** power
-        for writer in region.writers:
-            for name in filter(None, writer.input[1:]):
-                scale(name, gain)
-        for reader, (filters, inputs, *_) in zip(region.readers, shapes, strict=True):
-            by_group = 1 / gain.reshape(-1, inputs)
-            scale(reader.input[1], by_group.repeat(filters // len(by_group), axis=0))
+    axis: int
+    tensors: set[str] = field(default_factory=set)
+    writers: list[Layer] = field(default_factory=list)
+    readers: list[Layer] = field(default_factory=list)
+    terms: set[str] = field(default_factory=set)  # biases, and a norm's own scales
 
 
-def _regions(graph: onnx.GraphProto) -> Iterator[Region]:
-    users = defaultdict(list)
-    for node in graph.node:
-        for name in node.input:
-            users[name].append(node)
-    maker = {name: node for node in graph.node for name in node.output}
-    stored = {tensor.name: tensor for tensor in graph.initializer}
-    outputs = {value.name for value in graph.output}
+def equalise(
+    graph: Graph,
+    regions: list[Region],
+    spans: dict[str, Span],
+    fisher: dict[str, np.ndarray],
+    negligible: float,
+) -> None:
+    """Scale the graph's constants, and `spans` and `fisher` along with them.
 
-    def is_own_conv(node: onnx.NodeProto) -> bool:
-        """A conv whose weights are constants that nothing else reads."""
-        weights = filter(None, node.input[1:])
-        return node.op_type == "Conv" and all(w in stored and len(users[w]) == 1 for w in weights)
+    A channel is raised only until its noise is `negligible`: any further, and images unlike those
+    that were seen would overflow it for nothing.
+    """
+    for region in regions:
+        names = region.tensors & spans.keys()
+        reaches = [np.maximum(-spans[name].low, spans[name].high) + 1e-12 for name in names]
+        room = np.max(reaches) / np.max(reaches, axis=0)
+        noise = sum(fisher[name] * spans[name].grid().step ** 2 / 12 for name in names)
+        needed = np.sqrt(noise * len(room) / negligible)
+        power = 1 if all(reader.depthwise for reader in region.readers) else DENSE_POWER
+        gain = np.clip(np.minimum(room**power, needed), 1, LARGEST_GAIN)
+        for name in names:
+            spans[name] = Span(*(side * gain for side in spans[name]))
+            fisher[name] = fisher[name] / gain**2
+        for name in region.terms:
+            graph.store(name, graph.constants[name] * gain)
+        for layer in region.writers:
+            rows = layer.filters(graph).reshape(len(gain), -1)
+            graph.store(layer.weight, layer.stored(rows * gain[:, None]))
+        for layer in region.readers:
+            taps = math.prod(layer.shape[2:])
+            filters = layer.filters(graph).reshape(layer.groups, -1, layer.shape[1], taps)
+            graph.store(layer.weight, layer.stored(filters / gain.reshape(layer.groups, 1, -1, 1)))
 
-    seen: set[str] = set()
-    for first in graph.node:
-        if first.op_type != "Conv" or first.output[0] in seen:
-            continue
-        region, pending, closed = Region(), [first.output[0]], True
+
+class RegionFinder:
+    def __init__(self, graph: Graph, shapes: Shapes, layers: dict[Node, Layer]) -> None:
+        self.graph, self.shapes, self.layers = graph, shapes, layers
+        self.users, self.makers = graph.users(), graph.makers()
+
+    def __iter__(self) -> Iterator[Region]:
+        seen: set[str] = set()
+        for layer in self.layers.values():
+            if layer.input not in seen:
+                region = Region(layer.channel_axis(self.shapes))
+                if self._closes(region, layer.input):
+                    yield region
+                seen |= region.tensors
+
+    def _closes(self, region: Region, start: str) -> bool:
+        """Spread the region from `start`, and say whether weights bound it on every side."""
+        channels = self.shapes[start][region.axis : region.axis + 1]
+        pending, closed = [start], True
         while pending:
-            if (name := pending.pop()) in seen:
+            if (name := pending.pop()) in region.tensors:
                 continue
-            seen.add(name)
-            closed &= name in maker and name not in outputs
-            touching = [(maker[name], region.writers)] if name in maker else []
-            for node, side in touching + [(user, region.readers) for user in users[name]]:
-                if is_own_conv(node):
-                    side.append(node)
-                elif node.op_type in COMMUTING:
-                    pending += [*node.input, node.output[0]]
-                else:
+            region.tensors.add(name)
+            closed &= name in self.makers and name != self.graph.output
+            closed &= self.shapes[name][region.axis : region.axis + 1] == channels
+            for node in filter(None, [self.makers.get(name), *self.users[name]]):
+                writes = name in node.outputs
+                if layer := self.layers.get(node):
+                    closed &= layer.channel_axis(self.shapes) == region.axis
+                    (region.writers if writes else region.readers).append(layer)
+                    region.terms.update(node.inputs[2:] if writes else ())
+                elif writes and (node.op == "LayerNormalization" or name.endswith(SCALED)):
+                    closed &= region.axis == len(self.shapes[name]) - 1
+                    region.terms.update(filter(None, node.inputs[1:]))
+                elif name in (linked := self._scaled_alike(node, region)):
+                    pending += [each for each in linked if each in self.shapes]
+                    region.terms.update(each for each in linked if each not in self.shapes)
+                elif node.op != "Shape":
                     closed = False
-        widths = {stored[writer.input[1]].dims[0] for writer in region.writers}
-        if closed and region.readers and len(widths) == 1:
-            yield region
+        terms = (np.shape(self.graph.constants.get(name, 0)) for name in region.terms)
+        return closed and all(shape == channels for shape in terms)
+
+    def _scaled_alike(self, node: Node, region: Region) -> list[str]:
+        """The operands and result through which a scale a channel passes."""
+        if node.op == "Add":
+            return [*node.inputs, node.output]
+        if (
+            node.op == "Mul"
+        ):  # One factor carries the scale, and a gate or a constant stays as it is.
+            carriers = [n for n in node.inputs if n in self.shapes and not self._is_gate(n)]
+            return [*carriers, node.output] if len(carriers) == 1 else []
+        flattens = node.op in ("Flatten", "Reshape", "Squeeze") and (
+            len(self.shapes[node.output]) == 2 and math.prod(self.shapes[node.inputs[0]][2:]) == 1
+        )
+        # No channel is raised past the highest, so ReLU6 cuts only what the grid would.
+        clips = self._ends(node)[:1] == [0] and not self._is_gate(node.output)
+        passes = clips or node.op == "Relu" or (region.axis == 1 and (flattens or node.op in POOLS))
+        return [node.inputs[0], node.output] if passes else []
+
+    def _is_gate(self, name: str) -> bool:
+        node = self.makers.get(name)
+        return bool(node and (node.op in ("Sigmoid", "HardSigmoid") or self._ends(node) == [0, 1]))
+
+    def _ends(self, node: Node) -> list[np.ndarray | None]:
+        return [self.graph.constants.get(name) for name in node.inputs[1:] if node.op == "Clip"]

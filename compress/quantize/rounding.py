@@ -1,86 +1,97 @@
-"""Rounding a conv's weights so that their errors cancel on real inputs.
+"""Rounding a layer's weights so that their errors cancel on real inputs.
 
 Weights are rounded one at a time, and those still to come make up for the error, as in GPTQ
 (Frantar et al., 2023). What remains on average is taken out of the bias.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import onnx
+import torch
 from numpy.lib.stride_tricks import sliding_window_view
-from onnx import helper, numpy_helper
+from torch import Tensor
 
-from compress.quantize.observe import Feed, observe
+from compress.export.editing import Graph
+from compress.export.observe import Images, observe
+from compress.quantize.layers import Layer
 
-LEVELS = 64  # each side of zero
 ROWS = 512  # patches sampled from a batch
-WIDEST = 2304  # inputs a filter. Wider ones average their errors out, and would take long.
+WIDEST = 4608  # inputs a filter. Wider ones average their errors out, and would take long.
 DAMPING = 0.01
+BLOCK = 64
+# An error that is alike all over a picture survives pooling, so it counts this many times more.
+LEVEL_WEIGHT = 10
+
+
+class Rounded(NamedTuple):
+    steps: np.ndarray  # int8, a row a filter
+    scale: np.ndarray  # one a filter
+    shift: np.ndarray  # what each filter's mean then falls short by
+    noise: np.ndarray  # the variance of the rest of its error
 
 
 @dataclass
 class Moments:
-    """Of the patches that each group of filters reads."""
+    """Of the patches that each group of a layer's filters reads."""
 
     rows: int = 0
-    total: np.ndarray | float = 0.0
-    products: np.ndarray | float = 0.0
+    total: Tensor | float = 0.0
+    products: Tensor | float = 0.0  # only the squares, for a layer that is too wide
 
-    def add(self, patches: np.ndarray) -> None:
+    def add(self, patches: Tensor, levels: Tensor) -> None:
+        """`levels` are the mean patches of whole pictures."""
         self.rows += patches.shape[1]
         self.total += patches.sum(1)
-        self.products += patches.mT @ patches
+        wide = patches.shape[2] > WIDEST
+        weight = (LEVEL_WEIGHT * patches.shape[1] / levels.shape[1]) ** 0.5
+        patches = torch.cat([patches, weight * (levels - levels.mean(1, keepdim=True))], 1)
+        self.products += patches.square().sum(1) if wide else patches.mT @ patches
 
 
-def compensate_rounding(
-    quantized: onnx.ModelProto, original: onnx.ModelProto, feeds: Iterable[Feed]
-) -> None:
-    """Replace the integers in the convs of `quantized`, and keep their scales."""
-    floats = {tensor.name: tensor for tensor in original.graph.initializer}
-    stored = {tensor.name: tensor for tensor in quantized.graph.initializer}
-    maker = {name: node for node in quantized.graph.node for name in node.output}
-    twins = {node.name: node for node in quantized.graph.node}
-    uses = [name for node in original.graph.node for name in node.input]
-    convs = [
-        node
-        for node in original.graph.node
-        if node.op_type == "Conv"
-        and len(node.input) == 3
-        and all(name in floats and uses.count(name) == 1 for name in node.input[1:])
-        and len(shape := floats[node.input[1]].dims) == 4
-        and np.prod(shape[1:]) <= WIDEST
-    ]
-    if not convs:
-        return
-    moments = [Moments() for _ in convs]
+def measure_moments(
+    graph: Graph, layers: Collection[Layer], images: Images
+) -> dict[Layer, Moments]:
+    moments = {layer: Moments() for layer in layers}
     random = np.random.default_rng(0)
-    for tensors in observe(original, sorted({conv.input[0] for conv in convs}), feeds):
-        for conv, each in zip(convs, moments, strict=True):
-            each.add(_patches(conv, floats[conv.input[1]].dims[2:], tensors[conv.input[0]], random))
-
-    for conv, each in zip(convs, moments, strict=True):
-        weight, bias = (numpy_helper.to_array(floats[name]) for name in conv.input[1:])
-        weight_node, bias_node = (maker[name] for name in twins[conv.name].input[1:])
-        scale, bias_scale = (
-            numpy_helper.to_array(stored[node.input[1]]) for node in (weight_node, bias_node)
-        )
-        steps, shift = _round(weight.reshape(len(weight), -1) / scale.reshape(-1, 1), each)
-        corrected = ((bias + shift * scale) / bias_scale).round().clip(-(2**31), 2**31 - 1)
-        for node, values in (
-            (weight_node, steps.reshape(weight.shape).astype(np.int8)),
-            (bias_node, corrected.astype(np.int32)),
-        ):
-            stored[node.input[0]].CopyFrom(numpy_helper.from_array(values, node.input[0]))
+    for tensors in observe(graph, (layer.input for layer in layers), images()):
+        for layer, each in moments.items():
+            x = tensors[layer.input]
+            each.add(
+                torch.from_numpy(_patches(layer, x, random)), torch.from_numpy(_levels(layer, x))
+            )
+    return moments
 
 
-def _patches(
-    conv: onnx.NodeProto, kernel: Sequence[int], x: np.ndarray, random: np.random.Generator
-) -> np.ndarray:
+def round_filters(
+    filters: np.ndarray, moments: Moments, levels: int, least_scale: np.ndarray | float = 1e-20
+) -> Rounded:
+    """To whole steps, `levels` of them each side of zero."""
+    filters = filters.reshape(len(filters), -1)
+    scale = np.maximum(np.abs(filters).max(1) / levels, least_scale).astype(np.float32)
+    mean = torch.as_tensor(moments.total).double() / moments.rows
+    products = torch.as_tensor(moments.products).double() / moments.rows
+    exact = torch.from_numpy(filters / scale[:, None]).view(len(mean), -1, mean.shape[1]).mT
+    if products.ndim == 2:
+        errors = exact - exact.round()
+        noise = (products - mean.square())[:, None].float() @ errors.square()
+    else:
+        covariance = products - mean[:, :, None] * mean[:, None]
+        errors = _compensated(exact, _damped(covariance, mean, moments.rows), levels)
+        noise = (errors * (covariance.float() @ errors)).sum(1)
+    steps = (exact - errors).round().mT.reshape(filters.shape).numpy().astype(np.int8)
+    shift = (mean[:, None].float() @ errors).flatten().numpy()
+    return Rounded(steps, scale, shift * scale, noise.flatten().abs().numpy() * scale**2)
+
+
+def _patches(layer: Layer, x: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Groups x rows x inputs."""
-    given = {attribute.name: helper.get_attribute_value(attribute) for attribute in conv.attribute}
+    if layer.node.op != "Conv":
+        rows = x.reshape(-1, x.shape[-1])
+        return rows[random.permutation(len(rows))[:ROWS]][None]
+    given, kernel = layer.node.attributes, layer.shape[2:]
     top, left, bottom, right = given.get("pads", (0, 0, 0, 0))
     (down, across), (high, wide) = given.get("strides", (1, 1)), given.get("dilations", (1, 1))
     if top or left or bottom or right:
@@ -88,35 +99,51 @@ def _patches(
     span = high * (kernel[0] - 1) + 1, wide * (kernel[1] - 1) + 1
     windows = sliding_window_view(x, span, (2, 3))[:, :, ::down, ::across, ::high, ::wide]
     grid = len(x), *windows.shape[2:4]
-    images, rows, columns = np.unravel_index(random.permutation(math.prod(grid))[:ROWS], grid)
-    patches = windows[images, :, rows, columns]
-    return np.ascontiguousarray(
-        patches.reshape(len(images), given.get("group", 1), -1).swapaxes(0, 1)
-    )
+    images, ys, xs = np.unravel_index(random.permutation(math.prod(grid))[:ROWS], grid)
+    patches = windows[images, :, ys, xs]
+    return np.ascontiguousarray(patches.reshape(len(images), layer.groups, -1).swapaxes(0, 1))
 
 
-def _round(weights: np.ndarray, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
-    """Whole steps for weights given in steps, and how far each filter's mean then falls short."""
-    mean = np.asarray(moments.total, np.float64) / moments.rows
-    groups, inputs = mean.shape
-    covariance = moments.products / moments.rows - mean[:, :, None] * mean[:, None]
-    # With few rows to go by, the estimate is trusted less.
-    damping = (
-        (DAMPING + 0.05 * inputs / moments.rows) * np.trace(covariance, axis1=1, axis2=2) / inputs
-    )
-    floor = 1e-5 * np.square(mean).sum(1) + 1e-20
-    factor = np.linalg.cholesky(
-        covariance + (np.abs(damping) + floor)[:, None, None] * np.eye(inputs)
-    )
-    # Column i says how much of each later weight's error weight i can absorb.
-    absorbs = (factor / np.diagonal(factor, axis1=1, axis2=2)[:, None]).mT.astype(
-        np.float32, order="C"
-    )
+def _levels(layer: Layer, x: np.ndarray) -> np.ndarray:
+    """Each image's mean patch."""
+    if layer.node.op != "Conv":
+        return x.reshape(len(x), -1, x.shape[-1]).mean(1)[None]
+    means = x.mean((2, 3)).repeat(math.prod(layer.shape[2:]), axis=1)
+    return means.reshape(len(x), layer.groups, -1).swapaxes(0, 1)
 
-    exact = weights.reshape(groups, -1, inputs).mT.astype(np.float32, order="C")
-    steps, errors = np.empty_like(exact), np.zeros_like(exact)
-    for at in reversed(range(inputs)):
-        owed = (absorbs[:, at : at + 1, at + 1 :] @ errors[:, at + 1 :])[:, 0]
-        steps[:, at] = (exact[:, at] + owed).round().clip(-LEVELS, LEVELS)
-        errors[:, at] = exact[:, at] - steps[:, at]
-    return steps.mT.reshape(weights.shape), (mean[:, None] @ errors).reshape(-1)
+
+def _damped(covariance: Tensor, mean: Tensor, rows: int) -> Tensor:
+    """With few rows to go by, the estimate is trusted less."""
+    inputs = covariance.shape[1]
+    damping = (DAMPING + 0.05 * inputs / rows) * covariance.diagonal(dim1=1, dim2=2).mean(1).abs()
+    damping += 1e-5 * mean.square().sum(1) + 1e-20
+    return covariance + damping[:, None, None] * torch.eye(inputs)
+
+
+def _compensated(exact: Tensor, covariance: Tensor, levels: int) -> Tensor:
+    """What rounding takes from each weight; groups x inputs x filters, like `exact`."""
+    # The busiest inputs go first, while many others are left to make up for them.
+    order = covariance.diagonal(dim1=1, dim2=2).argsort(dim=1, stable=True)[:, :, None]
+    covariance = covariance.take_along_dim(order, 1).take_along_dim(order.mT, 2)
+    factor = torch.linalg.cholesky(covariance)
+    # Row i says how much of each later weight's error weight i can absorb.
+    absorbs = (factor / factor.diagonal(dim1=1, dim2=2)[:, None]).mT.float().contiguous()
+    errors = _round_in_turn(exact.take_along_dim(order, 1), absorbs, levels)
+    return errors.take_along_dim(order.argsort(dim=1), 1)
+
+
+def _round_in_turn(exact: Tensor, absorbs: Tensor, levels: int) -> Tensor:
+    errors = torch.zeros(exact.shape)
+    for end in range(exact.shape[1], 0, -BLOCK):
+        block = slice(max(0, end - BLOCK), end)
+        wanted = (exact[:, block] + absorbs[:, block, end:] @ errors[:, end:]).numpy()
+        own, made, near = (
+            exact[:, block].numpy(),
+            errors[:, block].numpy(),
+            absorbs[:, block, block],
+        )
+        within = near.contiguous().numpy()
+        for at in reversed(range(own.shape[1])):
+            owed = (within[:, at : at + 1, at + 1 :] @ made[:, at + 1 :])[:, 0]
+            made[:, at] = own[:, at] - np.rint(wanted[:, at] + owed).clip(-levels, levels)
+    return errors

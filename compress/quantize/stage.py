@@ -1,25 +1,30 @@
 """The quantize stage: make each form of the model, measure them, keep the best."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 
 import numpy as np
 
 from compress import progress
+from compress.clock import Clock
 from compress.data.splits import Split
-from compress.errors import StageError
-from compress.export.runtime import BATCH, Classifier, open_session, softmax
-from compress.quantize.observe import Feed
-from compress.quantize.static import quantize_static
-from compress.quantize.weights import quantize_weights
-from compress.recipe import Precision
-from compress.report.accuracy import compare
+from compress.data.views import Views
+from compress.errors import InputError, StageError
+from compress.export.editing import Graph
+from compress.export.pixels import taking_floats
+from compress.export.runtime import Classifier, open_session, softmax
+from compress.export.stage import Exported
+from compress.quantize.finetune import fine_tune
+from compress.quantize.forms import Converted, Converter, expected_drop
+from compress.quantize.kernels import operator_counts
+from compress.recipe import Precision, Recipe
 from compress.report.schema import Form
 from compress.targets.cpu import Cpu
 
-TOLERANCE = 0.5  # points that a form may lose to float32
 SPEED_TIE = 1.03
+FEWEST_QAT_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -31,77 +36,112 @@ class Variant:
     form: Form
 
 
-def make_variants(
-    float_model: bytes,
-    calibration: Sequence[Path],
-    val: Split,
-    target: Cpu,
-    precisions: Sequence[Precision],
-) -> list[Variant]:
-    """`accurate` is judged against the first of `precisions`."""
-    models: dict[Precision, bytes] = {}
-    for precision in precisions:
-        try:
-            open_session(model := convert(float_model, precision, calibration))
-            models[precision] = model
-        except Exception as error:  # ONNX Runtime's errors share no narrower base.
-            if len(precisions) == 1:
-                raise StageError(f"This model cannot run in {precision}: {error}") from error
-            progress.note(f"This model cannot run in {precision}: {error}")
+@dataclass
+class Quantizer:
+    file: Exported
+    views: Views
+    val: Split
+    target: Cpu
+    recipe: Recipe
 
-    # Once it is loaded, int8-weights is the float graph. A second timing would only add noise.
-    graphs = {name: model if name == "int8" else float_model for name, model in models.items()}
-    timed = list(dict.fromkeys(graphs.values()))
-    latencies = dict(zip(timed, target.measure(timed), strict=True))
+    def variants(self) -> list[Variant]:
+        made: dict[Precision, Converted] = {}
+        for precision in self.recipe.precisions:
+            try:
+                with progress.task(f"Quantizing: {precision}"):
+                    open_session((converted := self._converter.convert(precision)).model)
+                made[precision] = converted
+            except (InputError, OSError):
+                raise
+            except Exception as error:  # ONNX Runtime's errors share no narrower base.
+                problem = f"This model cannot run in {precision}: {error}"
+                if len(self.recipe.precisions) == 1:
+                    raise StageError(problem) from error
+                progress.note(problem)
+        if "mixed" in made and len(made) > 1:  # At either end it is another form's twin.
+            mixed = made["mixed"]
+            if not mixed.integer_share or mixed == made.get("int8"):
+                del made["mixed"]
 
-    targets = val.targets(Classifier(float_model).labels)
-    variants: list[Variant] = []
-    for name, model in models.items():
-        logits = Classifier(model).logits(val.files, f"Scoring {name} on val")
-        baseline = variants[0].logits if variants else logits
-        right, was_right = (values.argmax(1) == targets for values in (logits, baseline))
-        expected, was_expected = (_expected_top1(values, targets) for values in (logits, baseline))
-        form = Form(
-            precision=name,
-            val_top1=100 * right.mean(),
-            val_expected_top1=expected,
-            latency_ms=latencies[graphs[name]].p50,
-            size_mb=len(model) / 1e6,
-            accurate=max(was_expected - expected, compare(was_right, right).low) <= TOLERANCE,
+        # Once it is loaded, int8-weights is the float graph. A second timing would only add noise.
+        graphs = [each.model if each.integer_share else self.file.model for each in made.values()]
+        timed = list(dict.fromkeys(graphs))
+        latencies = dict(zip(timed, self.target.measure(timed), strict=True))
+        return [
+            self._scored(precision, converted, latencies[graph].p50)
+            for (precision, converted), graph in zip(made.items(), graphs, strict=True)
+        ]
+
+    def mended(self, variants: list[Variant], clock: Clock) -> Variant | None:
+        """If only an inaccurate integer form can meet the request, that form after training."""
+        steps = self.recipe.qat_steps
+        wanted = [each for each in variants if self.fits(each.form)] or variants
+        integer = [each for each in wanted if each.form.integer_share]
+        if not integer or steps == 0:
+            return None
+        met = any(each.form.accurate for each in wanted)
+        if not steps and (met or clock.left < FEWEST_QAT_SECONDS):
+            return None
+        before = min(integer, key=lambda each: each.form.val_drop)
+        graph, form = taking_floats(Graph.read(before.model)), before.form
+        graph, taken = fine_tune(
+            graph, self.file.network, self.views, steps, clock, self.recipe.out
         )
-        variants.append(Variant(model, logits, form))
-    return variants
+        converted = Converted(self._converter.as_file(graph), form.integer_share, form.float_layers)
+        after = self._scored(form.precision, converted, form.latency_ms, taken)
+        if steps or after.form.val_drop < form.val_drop:
+            return after
+        progress.note(f"Training the {form.precision} form did not improve it, and was undone.")
+        return None
 
+    def fits(self, form: Form) -> bool:
+        limits = (form.size_mb, self.recipe.size), (form.latency_ms, self.recipe.latency)
+        return all(value <= (limit or math.inf) for value, limit in limits)
 
-def choose(
-    variants: Sequence[Variant], fits: Callable[[Form], bool] = lambda form: True
-) -> Variant:
-    """The fastest that keeps its accuracy; if it can, one that `fits` the budget."""
-    accurate = [variant for variant in variants if variant.form.accurate]
-    return fastest([variant for variant in accurate if fits(variant.form)] or accurate)
+    def choose(self, variants: Sequence[Variant]) -> Variant:
+        """The fastest that keeps its accuracy; if limits rule those out, the most accurate."""
+        accurate = [each for each in variants if each.form.accurate]
+        fitting = [each for each in variants if self.fits(each.form)]
+        if both := [each for each in fitting if each.form.accurate]:
+            asked = [each for each in both if each.form.precision == self.recipe.precision]
+            return fastest(asked or both)
+        if accurate and not fitting:
+            return fastest(accurate)
+        return min(fitting or variants, key=lambda each: each.form.val_drop)
+
+    @cached_property
+    def _converter(self) -> Converter:
+        recipe = self.recipe
+        images = self.views.split.files[: recipe.calibration_images], self.val.files
+        limits = recipe.quantization_budget, recipe.least_integer_share
+        return Converter(self.file.model, *images, *limits)
+
+    def _scored(
+        self, precision: Precision, converted: Converted, ms: float, qat_steps: int = 0
+    ) -> Variant:
+        model = converted.model
+        logits = original = self._converter.original
+        if precision != "float32":
+            logits = Classifier(model).logits(self.val.files, f"Scoring {precision} on val")
+        targets, guesses = self.val.targets(self.file.network.labels), logits.argmax(1)
+        form = Form(
+            precision=precision,
+            val_top1=100 * np.mean(guesses == targets),
+            val_expected_top1=100 * softmax(logits)[np.arange(len(targets)), targets].mean(),
+            val_agreement=100 * np.mean(guesses == original.argmax(1)),
+            val_drop=(drop := expected_drop(logits, original)),
+            latency_ms=ms,
+            size_mb=len(model) / 1e6,
+            accurate=drop <= self._converter.allowed,
+            integer_share=converted.integer_share,
+            float_layers=converted.float_layers,
+            operators=operator_counts(model) if converted.integer_share else {},
+            qat_steps=qat_steps,
+        )
+        return Variant(model, logits, form)
 
 
 def fastest(variants: Sequence[Variant]) -> Variant:
     """Of those within 3% of the best speed, the smallest."""
     limit = SPEED_TIE * min(variant.form.latency_ms for variant in variants)
     return min((v for v in variants if v.form.latency_ms <= limit), key=lambda v: v.form.size_mb)
-
-
-def convert(float_model: bytes, precision: Precision, calibration: Sequence[Path]) -> bytes:
-    if precision == "float32":
-        return float_model
-    if precision == "int8-weights":
-        return quantize_weights(float_model)
-    reader = Classifier(float_model)
-
-    def feeds() -> Iterator[Feed]:
-        for start in range(0, len(calibration), BATCH):
-            yield reader.feed(reader.preprocess.read(calibration[start : start + BATCH]))
-
-    with progress.task("Calibrating"):
-        return quantize_static(float_model, feeds)
-
-
-def _expected_top1(logits: np.ndarray, targets: np.ndarray) -> float:
-    """The probability of the true class moves smoothly, where top-1 jumps with each close call."""
-    return 100 * float(softmax(logits)[np.arange(len(targets)), targets].mean())

@@ -30,9 +30,16 @@ class Form(BaseModel):
     precision: Precision
     val_top1: float
     val_expected_top1: float  # the mean probability given to the true class, in percent
+    val_agreement: float  # with float32's top class, in percent
+    val_drop: float  # the points that it is expected to lose to float32
     latency_ms: float
     size_mb: float
     accurate: bool
+    integer_share: float  # of the MACs
+    float_layers: list[str]  # in a form that has integer ones
+    operators: dict[str, dict[str, int]]  # as the runtime fuses them: integer, float, conversion
+    qat_steps: int
+    chosen: bool = False
 
 
 class Candidate(BaseModel):
@@ -76,6 +83,10 @@ class Report(BaseModel):
     notes: list[str]
     recipe: dict[str, Any]
     seconds: float
+
+    @property
+    def form(self) -> Form:
+        return next(form for form in self.forms if form.chosen)
 
     @property
     def verdict(self) -> str:

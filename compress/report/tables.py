@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from compress.report.schema import Check, Report
+from compress.report.schema import Check, Form, Report
 
 BUDGET_UNITS = {"max_drop": "points", "latency": "ms", "size": "MB"}
 
@@ -40,16 +40,47 @@ def stage_table(report: Report) -> Table:
 
 
 def form_table(report: Report) -> Table:
-    columns = ["Precision", "Val top-1", "Expected top-1", "p50 ms", "MB", "Outcome"]
-    rows = []
-    for form in report.forms:
-        kept = form.precision == report.stages[-1].precision
-        outcome = "kept" if kept else "" if form.accurate else "loses accuracy"
-        scores = (f"{score:.1f}" for score in (form.val_top1, form.val_expected_top1))
-        rows.append(
-            [form.precision, *scores, figure(form.latency_ms), figure(form.size_mb), outcome]
-        )
+    columns = ["Precision", "Integer MACs", "Agreement", "Expected drop", "p50 ms", "MB", "Outcome"]
+    rows = [
+        [
+            _name(form),
+            f"{form.integer_share:.0%}",
+            f"{form.val_agreement:.1f}",
+            f"{form.val_drop:z.2f}",
+            *map(figure, (form.latency_ms, form.size_mb)),
+            _outcome(form, report.form),
+        ]
+        for form in report.forms
+    ]
     return Table(columns, rows)
+
+
+def _name(form: Form) -> str:
+    return form.precision + " with training" * bool(form.qat_steps)
+
+
+def _outcome(form: Form, kept: Form) -> str:
+    if form.chosen:
+        return "kept"
+    if not form.accurate and form.val_drop > kept.val_drop:
+        return "loses accuracy"
+    return "slower" if form.latency_ms > kept.latency_ms else "larger"
+
+
+def precision_line(report: Report) -> str:
+    kept = report.form
+    others = [
+        f"{_name(form)} ({_outcome(form, kept)})" for form in report.forms if form is not kept
+    ]
+    why = f"Passed over: {', '.join(others)}." if others else "It was asked for."
+    share = f", with {kept.integer_share:.0%} of its MACs in integer kernels"
+    return f"Precision: {_name(kept)}{share * bool(kept.integer_share)}. {why}"
+
+
+def operator_table(report: Report) -> Table:
+    kinds = report.form.operators.items()
+    rows = [[op, kind, str(count)] for kind, counts in kinds for op, count in counts.items()]
+    return Table(["Operator", "Runs as", "Count"], rows)
 
 
 def frontier_table(report: Report) -> Table:
@@ -78,7 +109,7 @@ def recall_table(report: Report, most: int = 20) -> Table:
 def method(report: Report) -> str:
     teacher, final = report.stages[0], report.stages[-1]
     return (
-        f"Precision: {final.precision}. Timed on {report.conditions}. Resizing and normalising an "
+        f"Timed on {report.conditions}. Resizing and normalising an "
         f"image adds {figure(final.preprocess_ms)} ms "
         f"(teacher: {figure(teacher.preprocess_ms)} ms)."
     )

@@ -81,6 +81,6 @@ def print_report(report: Report) -> None:
     out.print(report.verdict, style="bold")
     for check in report.budget:
         out.print(tables.budget_line(check), style="green" if check.met else "red")
-    for line in (tables.method(report), *report.notes):
+    for line in (tables.precision_line(report), tables.method(report), *report.notes):
         out.print(line)
     out.print(f"Wrote model.onnx and report.html to {report.out}.")

@@ -16,7 +16,7 @@ HEADROOM = 1.12
 RIVAL = 1.6  # A start this many times slower than a good racer is not tried: int8 gives less.
 MILD = 2.5  # A cut that makes a network up to this many times faster is mild.
 SHORTENING = 1.5  # about the speed that an earlier end gives
-# Operators with which a network seldom gains from int8, or survives it.
+# With these operators, int8 gains too little to change a race.
 SMOOTH = {"hardswish", "silu", "gelu", "mish"}
 
 
@@ -71,7 +71,7 @@ def _is_near_teacher(shop: Workshop, origin: Origin, most_ms: float) -> bool:
 def _int8_matters(shop: Workshop, racer: Student, others: list[Student]) -> bool:
     """Whether to spend an export and a calibration on learning what int8 does to its origin."""
     if shop.recipe.precision != "auto":
-        return shop.recipe.precision == "int8"
+        return shop.recipe.forces_integers
     verdict, ms, mb = racer.standing
     hoped = shop.budget.promise(Standing(verdict, ms / INT8_GAIN, mb))
     would_lead = all(hoped < shop.budget.promise(other.standing) for other in others)

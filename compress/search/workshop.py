@@ -10,9 +10,9 @@ from compress.clock import Clock
 from compress.data.views import Views
 from compress.distill.stage import distill
 from compress.distill.teacher import Teacher
-from compress.export.stage import export_checked
+from compress.export.stage import Exported, export_checked
 from compress.networks.network import Network, runs
-from compress.quantize.stage import Variant, make_variants
+from compress.quantize.stage import Quantizer, Variant
 from compress.recipe import Distill, Recipe, Round, Shrink
 from compress.search.budget import Budget, Standing, merit
 from compress.search.latency import LatencyModel
@@ -106,10 +106,7 @@ class Workshop:
         student.file = export_checked(
             student.network, self.recipe.input, self.val.images.files, str(student)
         )
-        calibration = self.views.split.files[: self.recipe.calibration_images]
-        student.variants = make_variants(
-            student.file.model, calibration, self.val.images, self.target, self.recipe.precisions
-        )
+        student.variants = self.quantizer(student.file).variants()
         plain = student.verdict.drop
         best = min(
             map(self.standing, student.variants),
@@ -117,6 +114,9 @@ class Workshop:
         )
         student.origin.speed = best.ms / student.modelled_ms
         student.origin.penalty = max(0, best.verdict.drop - plain)
+
+    def quantizer(self, file: Exported) -> Quantizer:
+        return Quantizer(file, self.views, self.val.images, self.target, self.recipe)
 
     def standing(self, variant: Variant) -> Standing:
         return Standing(

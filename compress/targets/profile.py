@@ -6,6 +6,8 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+import onnxruntime as ort
+
 from compress.export.runtime import open_session
 from compress.targets.cpu import Cpu
 
@@ -15,7 +17,9 @@ RUNS = 12
 def operator_ms(model: bytes, target: Cpu) -> dict[str, float]:
     """Milliseconds a call in each kind of operator of the optimised graph, largest first."""
     with TemporaryDirectory() as folder:
-        session = open_session(model, target.threads, profile=Path(folder, "profile"))
+        options = ort.SessionOptions()
+        options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
+        session = open_session(model, target.threads, options)
         call = target.call(session, "The model")
         for _ in range(RUNS):
             call()

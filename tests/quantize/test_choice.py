@@ -1,45 +1,77 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
-from compress.export.graph import export
-from compress.quantize.stage import choose, make_variants
+from compress.clock import Clock
+from compress.export.stage import export_checked
+from compress.quantize.stage import Quantizer
+from compress.recipe import Recipe
 from compress.targets.timing import Latency
 
 
-def quantize(model, data, target):
-    variants = make_variants(
-        model, data.train.files, data.val, target, ["float32", "int8-weights", "int8"]
-    )
-    return choose(variants).form.precision, variants[-1].form.accurate
-
-
 class Stopwatch:
-    """A target on which int8 takes a set share of float's time."""
+    """A target on which integers take a set share of float's time."""
 
     def __init__(self, share):
         self.share = share
 
     def measure(self, models):
-        return [Latency.of([1.0]), Latency.of([self.share])]
+        return [Latency.of([self.share if b"QuantizeLinear" in each else 1]) for each in models]
+
+
+@pytest.fixture
+def quantizer(data, views, tmp_path):
+    def make(network, share, **options):
+        file = export_checked(network, options.get("input", "float"), data.val.files, "test")
+        recipe = Recipe(teacher="", data=tmp_path, out=tmp_path, **options)
+        return Quantizer(file, views, data.val, Stopwatch(share), recipe)
+
+    return make
+
+
+@pytest.fixture
+def fragile(teacher):
+    """The same function, but its last map rides on an offset that leaves uint8 no precision."""
+    with torch.no_grad():
+        teacher.module[3].bn2.bias += 300
+        pooled = teacher.module[:4](teacher.example()).mean((0, 2, 3))
+        teacher.module[4][2].bias -= teacher.module[4][2].weight @ pooled
+    return replace(teacher)
+
+
+def chosen(quantizer):
+    return quantizer.choose(quantizer.variants()).form
 
 
 @pytest.mark.parametrize(
     ("share", "kept"), [(0.9, "int8"), (0.98, "int8-weights"), (2, "int8-weights")]
 )
-def test_the_fastest_wins_and_a_tie_goes_to_the_smaller(teacher_folder, data, share, kept):
-    model = (teacher_folder / "model.onnx").read_bytes()
-    assert quantize(model, data, Stopwatch(share)) == (kept, True)
+def test_the_fastest_wins_and_a_tie_goes_to_the_smaller(quantizer, teacher, share, kept):
+    assert chosen(quantizer(teacher, share)).precision == kept
 
 
-def test_a_form_that_loses_accuracy_is_not_kept_however_fast(teacher, data):
-    # The same function, but with one channel whose range leaves the others no precision.
-    block = teacher.module[1]
-    with torch.no_grad():
-        block.bn1.weight[0] *= 1e4
-        block.bn1.bias[0] *= 1e4
-        block.conv2.weight[:, 0] /= 1e4
-        block = teacher.module[4][2]
-        block.bias += 1e4
-    model = export(teacher).SerializeToString()
-    kept, int8_is_accurate = quantize(model, data, Stopwatch(0.1))
-    assert kept != "int8" and not int8_is_accurate
+def test_the_layer_that_loses_accuracy_is_left_in_float_and_no_other(quantizer, fragile):
+    stage = quantizer(fragile, 0.1)
+    variants = stage.variants()
+    kept = stage.choose(variants).form
+    assert (kept.precision, kept.accurate, variants[-1].form.accurate) == ("mixed", True, False)
+    assert "4.2" in kept.float_layers and "1.conv1" not in kept.float_layers
+    assert kept.operators["float"]["Gemm"] == 1
+
+
+def test_forced_integers_keep_their_share_whatever_it_costs(quantizer, fragile):
+    assert chosen(quantizer(fragile, 2, precision="int8")).integer_share >= 0.8
+    full = chosen(quantizer(fragile, 2, precision="int8", integer_share=1))
+    assert (full.integer_share, full.float_layers, full.operators["float"]) == (1, [], {})
+
+
+def test_training_comes_only_after_a_miss_and_is_kept_only_if_it_helps(quantizer, teacher):
+    stage = quantizer(teacher, 0.5, precision="int8", input="uint8")
+    assert stage.mended(stage.variants(), Clock()) is None
+
+    stage = quantizer(teacher, 0.5, precision="int8", integer_share=1, max_drop=0, input="uint8")
+    (before,) = stage.variants()
+    assert stage.mended([before], Clock(1)) is None
+    after = stage.mended([before], Clock())
+    assert after is None or after.form.val_drop < before.form.val_drop

@@ -1,144 +1,202 @@
-from collections import Counter
+from itertools import pairwise
 
 import numpy as np
-import onnx
-import onnxruntime as ort
 import pytest
+import timm
+import torch
 from onnx import numpy_helper, parser
+from support import network_of
 
+from compress.clock import Clock
+from compress.export.editing import Graph
+from compress.export.graph import export
+from compress.export.observe import observe
 from compress.export.runtime import Classifier, open_session
-from compress.quantize import static
-from compress.quantize.equalise import equalise
-from compress.quantize.observe import observe
-from compress.quantize.stage import convert
-from compress.quantize.static import quantize_static
+from compress.quantize import rounding
+from compress.quantize.calibrated import Calibrated, quantize_weights
+from compress.quantize.finetune import Simulated, fine_tune
+from compress.quantize.forms import Converter, expected_drop
+from compress.quantize.kernels import operator_counts
 
 
-def conv_model(weight, bias):
+def conv_graph(weight, bias, groups=1):
     model = parser.parse_model(
         f"""<ir_version: 8, opset_import: ["" : 18]>
-        conv (float[n, {weight.shape[1]}, 4, 4] x) => (float[n, {len(weight)}, 4, 4] y)
-        {{ y = Conv(x, w, b) }}"""
+        conv (float[n, {weight.shape[1] * groups}, 4, 4] x) => (float[n, {len(weight)}, 4, 4] y)
+        {{ y = Conv<group={groups}>(x, w, b) }}"""
     )
     for name, values in (("w", weight), ("b", bias)):
         model.graph.initializer.append(numpy_helper.from_array(values.astype(np.float32), name))
-    return model.SerializeToString()
+    return Graph.read(model.SerializeToString())
 
 
-def fused_operators(model, folder):
-    options = ort.SessionOptions()
-    options.optimized_model_filepath = str(folder / "fused.onnx")
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    ort.InferenceSession(model, options)
-    return Counter(node.op_type for node in onnx.load(folder / "fused.onnx").graph.node)
+def in_integers(graph, *batches):
+    found = Calibrated(graph, lambda: batches)
+    return found.write(found.mixer.integers(0))
 
 
-def constants(model, name):
-    """The constant operands of the node that makes `name`."""
-    stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-    node = next(node for node in model.graph.node if name in node.output)
-    return [stored[operand] for operand in node.input if operand in stored]
+def run(graph, x):
+    return open_session(graph.write().SerializeToString()).run(None, {graph.input: x})[0]
+
+
+def operands(graph, name):
+    """The constants of the node that makes `name`."""
+    return [graph.constants[n] for n in graph.makers()[name].inputs if n in graph.constants]
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-def test_the_worst_case_matches_an_exact_int32_reference(tmp_path, sign):
-    weight = np.random.default_rng(0).uniform(0.5, 1, (16, 16, 1, 1)) * sign
+@pytest.mark.parametrize(("shape", "groups"), [((16, 16, 1, 1), 1), ((16, 1, 3, 3), 16)])
+def test_the_worst_case_matches_exact_arithmetic(sign, shape, groups):
+    weight = np.random.default_rng(0).uniform(0.5, 1, shape) * sign
     weight[0] = sign
     x = np.random.default_rng(1).integers(0, 256, (2, 16, 4, 4)).astype(np.float32)
     x[0] = 255
-    quantized = quantize_static(conv_model(weight, np.zeros(16)), lambda: [{"x": x}])
-    assert fused_operators(quantized, tmp_path)["QLinearConv"] == 1
+    graph = conv_graph(weight, np.zeros(16), groups)
+    graph.nodes[0].attributes["pads"] = [shape[2] // 2] * 4
+    graph = in_integers(graph, x)
+    assert operator_counts(graph.write().SerializeToString())["integer"] == {"QLinearConv": 1}
 
-    model = onnx.load_from_string(quantized)
-    conv = next(node for node in model.graph.node if node.op_type == "Conv")
-    (x_scale, x_zero), (y_scale, y_zero) = constants(model, conv.input[0]), constants(model, "y")
-    integers, w_scale, *_ = constants(model, conv.input[1])
-    # This bound holds on any CPU: the largest sum of two products fits 16 bits.
-    assert 2 * 255 * np.abs(integers.astype(int)).max() <= 32767
-    assert (x_scale, x_zero, x_zero.dtype) == (1, 0, np.uint8)
-    sums = np.einsum("nchw,oc->nohw", x.astype(np.int32), integers[..., 0, 0].astype(np.int32))
-    expected = np.round(sums * w_scale[:, None, None] / y_scale).clip(
-        -int(y_zero), 255 - int(y_zero)
-    )
-    actual = np.round(open_session(quantized).run(None, {"x": x})[0] / y_scale)
-    assert np.abs(actual - expected).max() <= 1  # a tie in the last rounding
+    conv = next(node for node in graph.nodes if node.op == "Conv")
+    if groups == 1:  # This bound holds on any CPU: the largest sum of two products fits 16 bits.
+        assert 2 * 255 * np.abs(operands(graph, conv.inputs[1])[0].astype(int)).max() <= 32767
+    exact = Simulated(graph)(torch.from_numpy(x)).detach().numpy()
+    assert np.abs(run(graph, x) - exact).max() <= 1.01 * operands(graph, "y")[0]  # a tie
 
 
 def test_a_nearly_dead_filter_keeps_its_bias():
-    weight, x = np.ones((2, 4, 1, 1)), np.random.default_rng(0).random((1, 4, 4, 4), np.float32)
+    weight, x = np.ones((2, 4, 1, 1)), np.random.default_rng(0).random((2, 4, 4, 4), np.float32)
     weight[1] = 1e-9
-    quantized = quantize_static(conv_model(weight, np.array([0, 5])), lambda: [{"x": x}])
-    assert np.allclose(open_session(quantized).run(None, {"x": x})[0][0, 1], 5, atol=0.05)
+    assert np.allclose(run(in_integers(conv_graph(weight, np.array([0, 5])), x), x)[0, 1], 5, 0.02)
 
 
 def test_every_calibration_batch_counts():
-    batches = [{"x": np.full((1, 4, 4, 4), scale, np.float32)} for scale in (100, 1, 1, 1, 1)]
-    quantized = quantize_static(conv_model(np.ones((2, 4, 1, 1)), np.zeros(2)), lambda: batches)
-    assert np.allclose(open_session(quantized).run(None, batches[0])[0], 400, rtol=0.01)
+    batches = [np.full((1, 4, 4, 4), scale, np.float32) for scale in (100, 1, 1, 1, 1)]
+    weight = np.array([1, 1.001]).repeat(4).reshape(2, 4, 1, 1)
+    graph = in_integers(conv_graph(weight, np.zeros(2)), *batches)
+    assert np.allclose(run(graph, batches[0]), 400, rtol=0.01)
 
 
-def test_a_network_with_skips_runs_wholly_in_integers(teacher_folder, data, tmp_path):
-    original = (teacher_folder / "model.onnx").read_bytes()
-    quantized = convert(original, "int8", data.train.sample(64).files)
-    operators = fused_operators(quantized, tmp_path)
-    assert (operators["QLinearConv"], operators["QLinearAdd"], operators["QuantizeLinear"]) == (
-        6,
-        2,
-        1,
-    )
-    assert not operators.keys() & {"Conv", "FusedConv", "Gemm", "GlobalAveragePool", "ReduceMean"}
-    before, after = (Classifier(model).logits(data.val.files) for model in (original, quantized))
-    assert np.abs(after - before).max() < 0.1 * np.abs(before).max()
+@pytest.fixture(scope="module")
+def converter(teacher_folder, data):
+    model = (teacher_folder / "model.onnx").read_bytes()
+    return Converter(model, data.train.sample(64).files, data.val.files, 0.5, 0)
 
 
-def test_int8_weights_load_as_the_float_graph(teacher_folder, data, tmp_path):
-    original = (teacher_folder / "model.onnx").read_bytes()
-    quantized = convert(original, "int8-weights", [])
-    assert fused_operators(quantized, tmp_path) == fused_operators(original, tmp_path)
+def test_a_network_with_skips_runs_wholly_in_integers(converter, data):
+    quantized = converter.convert("int8").model
+    assert operator_counts(quantized) == {
+        "integer": {"QLinearConv": 6, "QLinearAdd": 2, "QLinearGlobalAveragePool": 1, "QGemm": 1},
+        "float": {},
+        "conversion": {"QuantizeLinear": 1},
+    }
+    before, after = (Classifier(m).logits(data.val.files) for m in (converter.model, quantized))
+    assert np.abs(after - before).max() < 0.05 * np.abs(before).max()
+
+
+def test_int8_weights_load_as_the_float_graph(converter, data):
+    original, quantized = converter.model, converter.convert("int8-weights").model
+    assert operator_counts(quantized) == operator_counts(original)
     assert len(quantized) < 0.3 * len(original)
     before, after = (Classifier(model).logits(data.val.files) for model in (original, quantized))
-    assert np.abs(after - before).max() < 0.02 * np.abs(before).max()
+    assert np.abs(after - before).max() < 0.01 * np.abs(before).max()
 
 
-def test_equalising_changes_nothing_in_float_and_evens_out_the_channels(teacher_folder, data):
-    model = onnx.load(teacher_folder / "model.onnx")
-    reader = Classifier(model.SerializeToString())
-    feed = reader.feed(reader.preprocess.read(data.train.sample(32).files))
-    names = [node.output[0] for node in model.graph.node if node.op_type == "Relu"]
+@pytest.fixture(
+    scope="module", params=["tf_mobilenetv3_small_075", "test_efficientnet", "test_vit"]
+)
+def library(request):
+    """A calibrated graph with gates or attention, and unseen images."""
+    torch.manual_seed(0)
+    sizes = {"img_size": 32} if "vit" in request.param else {}
+    module = timm.create_model(request.param, num_classes=3, **sizes)
+    if hasattr(module, "blocks") and "mobilenet" in request.param:
+        module.blocks = module.blocks[:3]
+        module.conv_head = torch.nn.Conv2d(32, 1024, 1)
+    graph = Graph.read(export(network_of(module, 32)).SerializeToString())
+    seen, unseen = np.random.default_rng(0).standard_normal((2, 32, 3, 32, 32), np.float32)
+    return graph, Calibrated(graph, lambda: [seen]), unseen
 
-    def unevenness():
-        spans = (values.max((0, 2, 3)) for values in next(observe(model, names, [feed])).values())
-        return np.array([np.log(span[span > 0]).std() for span in spans])
 
-    before = unevenness()
-    equalise(model, [feed])
-    # Inside a block, a dense conv reads the tensor, and takes half of the unevenness upon itself.
-    assert unevenness()[[1, 4]] == pytest.approx(before[[1, 4]] / 2, rel=0.01)
-    after = open_session(model.SerializeToString()).run(None, feed)[0]
-    assert np.allclose(after, reader.session.run(None, feed)[0], atol=1e-4)
+def test_lowering_and_equalising_change_nothing_in_float(library):
+    graph, found, x = library
+    assert np.allclose(run(found.graph, x), run(graph, x), atol=1e-4)
+
+
+def test_gates_run_as_integers_and_training_simulates_the_file(library):
+    graph, found, x = library
+    integers = found.mixer.integers(0)
+    quantized = found.write(integers)
+    left = operator_counts(quantized.write().SerializeToString())["float"]
+    assert found.integer_share(integers) > 0.9
+    assert not left.keys() & {"Conv", "FusedConv", "HardSwish", "HardSigmoid", "Sigmoid", "Gemm"}
+
+    exact, file = run(graph, x), run(quantized, x)
+    simulated = Simulated(quantized)(torch.from_numpy(x)).detach().numpy()
+    assert np.abs(file - exact).mean() < 0.1 * np.abs(exact).mean()
+    # A tie that rounds the other way spreads, so a few images differ by a little.
+    assert np.median(np.abs(simulated - file)) < 0.2 * np.median(np.abs(file - exact))
+
+
+def test_a_higher_price_only_moves_operators_to_float(library):
+    mixer = library[1].mixer
+    mixes = [mixer.integers(price, favour=1e3) for price in np.geomspace(1e6, 1e18, 7)]
+    assert all(later <= earlier for earlier, later in pairwise(mixes))
+    assert mixer.noise(mixes[-1]) < mixer.noise(mixes[0])
+
+
+def test_one_channel_100_times_larger_does_not_drown_the_rest(teacher, views):
+    with torch.no_grad():
+        block = teacher.module[1]
+        block.bn1.weight[0] *= 100
+        block.bn1.bias[0] = 100 * block.bn1.bias[0].abs()
+        block.conv2.weight[:, 0] /= 100
+    graph = Graph.read(export(teacher).SerializeToString())
+    x = views.render(range(64), teacher.preprocess).contiguous().numpy()
+    found = Calibrated(graph, lambda: [x])
+    name = next(node.output for node in graph.nodes[2:] if node.op == "Relu")
+    before, after = (
+        next(observe(g, [name], [x]))[name].max((0, 2, 3)) for g in (graph, found.graph)
+    )
+    assert after.max() / np.median(after) < before.max() / np.median(before) / 1.5
+    assert expected_drop(run(found.write(found.mixer.integers(0)), x), run(graph, x)) < 0.1
 
 
 def test_rounding_errors_cancel_on_correlated_inputs(monkeypatch):
     random = np.random.default_rng(0)
-    weight = random.normal(size=(8, 64, 1, 1))
-    mixing = random.normal(size=(4, 64))
-    # The filters all but ignore what the inputs have in common, so rounding errors stand out.
-    weight[..., 0, 0] -= 0.95 * weight[..., 0, 0] @ np.linalg.pinv(mixing) @ mixing
+    weight, mixing = random.normal(size=(8, 96, 1, 1)), random.normal(size=(4, 96))
     seen, unseen = np.einsum("snkhw,kc->snchw", random.random((2, 32, 4, 4, 4)), mixing).astype("f")
-    original = conv_model(weight, np.zeros(8))
+    original = conv_graph(weight, np.zeros(8))
 
-    def error():
-        model = onnx.load_from_string(quantize_static(original, lambda: [{"x": seen}]))
-        conv = next(node for node in model.graph.node if node.op_type == "Conv")
-        (steps, scale, _), (bias, bias_scale, _) = (
-            constants(model, name) for name in conv.input[1:]
-        )
-        rounded = conv_model(steps * scale[:, None, None, None], bias * bias_scale)
-        exact, near = (
-            open_session(each).run(None, {"x": unseen})[0] for each in (original, rounded)
-        )
-        return np.square(near - exact).mean()
+    def errors():
+        return run(quantize_weights(original, lambda: [seen]), unseen) - run(original, unseen)
 
-    compensated = error()
-    monkeypatch.setattr(static, "compensate_rounding", lambda *args: None)
-    assert compensated < error() / 5
+    compensated = errors()
+    monkeypatch.setattr(rounding, "WIDEST", 0)
+    plain = errors()
+    assert compensated.var() < plain.var() / 5
+    assert np.abs(plain.mean((0, 2, 3))).max() < 0.2 * plain.std()  # The bias took the mean.
+
+
+def test_training_mends_a_damaged_integer_graph(teacher, views, converter, tmp_path):
+    graph = Graph.read(converter.convert("int8").model)
+    steps = graph.constants["3.conv2.weight/q"]
+    noise = np.random.default_rng(0).integers(-30, 31, steps.shape)
+    graph.store("3.conv2.weight/q", (steps + noise).clip(-64, 64), np.int8)
+    trained, taken = fine_tune(graph, teacher, views, 120, Clock(), tmp_path)
+
+    x = views.render(range(1000, 1064), teacher.preprocess)
+    exact, x = teacher.logits(x).numpy(), x.contiguous().numpy()
+    assert (
+        taken == 120
+        and expected_drop(run(trained, x), exact) < expected_drop(run(graph, x), exact) / 2
+    )
+    assert np.abs(trained.constants["3.conv2.weight/q"]).max() <= 64
+
+
+def test_the_expected_drop_is_what_noise_costs_a_calibrated_model():
+    random = np.random.default_rng(0)
+    logits = random.normal(0, 3, (200_000, 2))
+    labels = (logits + random.gumbel(size=logits.shape)).argmax(1)
+    noisy = logits + random.normal(0, 0.5, logits.shape)
+    lost = 100 * np.mean((logits.argmax(1) == labels) * 1.0 - (noisy.argmax(1) == labels))
+    assert expected_drop(noisy, logits) == pytest.approx(lost, rel=0.2)

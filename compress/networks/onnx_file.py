@@ -1,0 +1,83 @@
+"""A float classifier that is already an ONNX file, brought to the form of our own exports."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, version_converter
+
+from compress.errors import InputError, some
+from compress.export.editing import Graph, Node
+from compress.export.graph import OPSET
+from compress.export.optimise import optimised
+from compress.export.pixels import taking_floats
+from compress.export.runtime import open_session
+
+
+def read_onnx(file: Path) -> tuple[Graph, dict[str, Any]]:
+    """Its graph, from a float NCHW batch of any size to logits; and what it says of itself."""
+    session = open_session(file)
+    inputs, outputs = session.get_inputs(), session.get_outputs()
+    if len(inputs) != 1 or len(outputs) != 1 or len(inputs[0].shape) != 4:
+        raise InputError(
+            f"{file} takes {some(f'{x.name} {x.shape}' for x in inputs)} and gives "
+            f"{some(y.name for y in outputs)}. Export it with one batch of images in, and one "
+            "tensor of logits out."
+        )
+    graph = Graph.read(_simplified(file))
+    if graph.shell.graph.input[0].type.tensor_type.elem_type != TensorProto.FLOAT:
+        raise InputError(f"{file} takes {inputs[0].type}. Export it in float32.")
+    if graph.nodes[-1].op in ("Softmax", "LogSoftmax") and graph.nodes[-1].output == graph.output:
+        graph.nodes[-1] = Node("Identity", graph.nodes[-1].inputs, [graph.output])
+    _standardise_input(graph)
+    stated = session.get_modelmeta().custom_metadata_map
+    ours = graph.shell.producer_name == "edge-compress"
+    return graph, {key: json.loads(stated[key]) for key in ("labels", "preprocess") if ours}
+
+
+def _simplified(file: Path) -> bytes:
+    """With its constants and norms folded, at our opset or a later one."""
+    model = onnx.load(file)
+    for node in model.graph.node:
+        if node.op_type.startswith(("QLinear", "Quantize", "Dequantize", "DynamicQuantize")):
+            raise InputError(f"{file} is already quantized. Name the float file that it came from.")
+        if node.domain or node.op_type in ("If", "Loop", "Scan"):
+            raise InputError(
+                f"{file} holds the operator {node.op_type}, which is not a plain, standard one. "
+                "Export it without control flow or custom operators."
+            )
+    stored = {tensor.name for tensor in model.graph.initializer}
+    for value in [value for value in model.graph.input if value.name in stored]:
+        model.graph.input.remove(value)  # Old exporters list weights as inputs.
+    model.ir_version = max(model.ir_version, 4)
+    if next(entry.version for entry in model.opset_import if not entry.domain) < OPSET:
+        model = version_converter.convert_version(model, OPSET)
+    model = taking_floats(Graph.read(model.SerializeToString())).write()
+    _free_batch(model)
+    return optimised(model.SerializeToString(), portable=True).SerializeToString()
+
+
+def _free_batch(model: onnx.ModelProto) -> None:
+    """Before folding, which would bake a fixed batch size in."""
+    model.graph.ClearField("value_info")
+    for value in (*model.graph.input, *model.graph.output):
+        for axis in value.type.tensor_type.shape.dim[:1]:
+            axis.dim_param = "batch"
+
+
+def _standardise_input(graph: Graph) -> None:
+    _, *shape = graph.input_shape
+    if shape[0] not in (1, 3) and shape[2] in (1, 3):  # channels last, as TensorFlow exports it
+        inner, shape = graph.input, [shape[2], *shape[:2]]
+        graph.nodes.insert(0, Node("Transpose", ["/nchw"], [inner], {"perm": [0, 2, 3, 1]}))
+        given = helper.make_tensor_value_info("/nchw", TensorProto.FLOAT, ["batch", *shape])
+        graph.shell.graph.input[0].CopyFrom(given)
+    # A file traced on one image reshapes to a batch of 1. A 0 there copies the batch size.
+    graph.unshare({"Reshape"})
+    for node in graph.nodes:
+        target = graph.constants.get(node.inputs[1]) if node.op == "Reshape" else None
+        if target is not None and target[:1] == 1:
+            graph.store(node.inputs[1], [0, *target[1:]], np.int64)
+            node.attributes.pop("allowzero", None)

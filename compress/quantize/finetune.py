@@ -1,0 +1,71 @@
+"""Quantization-aware training: the quantized graph itself runs in the one training loop."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from compress.clock import Clock
+from compress.data.views import Views
+from compress.distill.stage import distill, prepare_teacher
+from compress.export.editing import Graph
+from compress.networks.interpreter import Interpreter, rounded
+from compress.networks.network import Network
+from compress.recipe import Distill, Loss
+
+# How far an integer may move in one training step, in steps of its grid.
+RATE = 0.01
+BIAS_UNIT = 8  # for each square root of a filter's inputs
+MOST_EPOCHS = 8
+BATCH = 16
+
+
+class Simulated(Interpreter):
+    """Its parameters are changes to the integer weights and biases, which it rounds as it runs."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        makers = graph.makers()
+        self.units: dict[str, tuple[float, float]] = {}  # of a change, and the largest value
+        for node in graph.nodes:
+            stored = [
+                makers[name].inputs[0]
+                for name in node.inputs[1:]
+                if name in makers and makers[name].op == "DequantizeLinear"
+            ]
+            if stored and stored[0] in graph.constants:
+                weights = graph.constants[stored[0]]
+                bias_unit = BIAS_UNIT * math.sqrt(weights.size / len(graph.constants[stored[-1]]))
+                units = (1, int(abs(weights).max())), (bias_unit, 2**30)
+                self.units.update(zip(stored, units, strict=False))
+        self.changes = nn.ParameterList(
+            torch.zeros(graph.constants[name].shape) for name in self.units
+        )
+
+    def constants(self) -> dict[str, Tensor]:
+        constants = super().constants()
+        for (name, (unit, most)), change in zip(self.units.items(), self.changes, strict=True):
+            constants[name] = rounded(constants[name] + unit * change).clamp(-most, most)
+        return constants
+
+    def as_graph(self) -> Graph:
+        graph, constants = self.graph.copy(), self.constants()
+        for name in self.units:
+            graph.store(name, constants[name].detach(), graph.constants[name].dtype.type)
+        return graph
+
+
+def fine_tune(
+    graph: Graph, original: Network, views: Views, steps: int | None, clock: Clock, scratch: Path
+) -> tuple[Graph, int]:
+    """The graph after its float original has taught it, and the steps that it took."""
+    options = Distill(
+        loss=Loss(kd=1), temperature=1, batch=BATCH, learning_rate=RATE, steps=steps, views=0
+    )
+    teacher = prepare_teacher(original, views, options, clock, scratch)
+    student = replace(original, module=Simulated(graph), plans=())
+    trained, explicit = distill(teacher, student, views, options, clock, most_epochs=MOST_EPOCHS)
+    assert isinstance(trained.network.module, Simulated) and explicit.steps
+    return trained.network.module.as_graph(), explicit.steps

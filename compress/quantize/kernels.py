@@ -1,0 +1,23 @@
+"""Which operators ONNX Runtime runs as integers, read from the graph that it makes of a file."""
+
+from collections import Counter
+
+from compress.export.optimise import optimised
+
+INTEGER = ("QLinear", "QGemm", "MatMulInteger", "NhwcMaxPool")
+CONVERSIONS = {"QuantizeLinear", "DequantizeLinear"}
+BOOKKEEPING = {"Reshape", "Flatten", "Transpose", "Shape", "Concat", "Squeeze", "Unsqueeze"}
+BOOKKEEPING |= {"Slice", "Gather", "Split", "Expand", "Pad", "MaxPool"}  # They take either kind.
+
+
+def operator_counts(model: bytes) -> dict[str, dict[str, int]]:
+    """How often each operator occurs, under `integer`, `float` and `conversion`."""
+    counts: dict[str, dict[str, int]] = {"integer": {}, "float": {}, "conversion": {}}
+    found = Counter(node.op_type for node in optimised(model).graph.node)
+    for op, count in found.most_common():
+        kind = (
+            "conversion" if op in CONVERSIONS else "integer" if op.startswith(INTEGER) else "float"
+        )
+        if op not in BOOKKEEPING:
+            counts[kind][op] = count
+    return counts

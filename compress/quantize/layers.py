@@ -1,0 +1,94 @@
+"""A graph's convs and linear layers, all seen as a matrix with a row a filter."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from compress.export.editing import Graph, Node
+from compress.export.observe import Shapes
+
+
+@dataclass(frozen=True)
+class Layer:
+    node: Node
+    bias: str | None  # A MatMul's is the constant of the Add that follows it.
+    shape: tuple[int, ...]  # of the weight, with its filters first
+    macs: int
+
+    @property
+    def input(self) -> str:
+        return self.node.inputs[0]
+
+    @property
+    def weight(self) -> str:
+        return self.node.inputs[1]
+
+    @property
+    def groups(self) -> int:
+        return self.node.attributes.get("group", 1)
+
+    @property
+    def depthwise(self) -> bool:
+        return self.shape[1] == 1 and self.groups == self.shape[0] > 1
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether it only scales and shifts each channel."""
+        return self.shape[1:] == (1, 1, 1) and self.groups == self.shape[0]
+
+    def levels(self, for_kernel: bool) -> int:
+        """Its weights' steps each side of zero.
+
+        Without VNNI, x86's dense kernels sum two uint8 x int8 products in 16 bits, which holds
+        2 x 255 x 64. Its depthwise kernels widen each product first.
+        """
+        return 64 if for_kernel and not self.depthwise else 127
+
+    @property
+    def filter_axis(self) -> int:
+        return int(self.node.op != "Conv" and not self.node.attributes.get("transB"))
+
+    def filters(self, graph: Graph) -> np.ndarray:
+        return graph.constants[self.weight].swapaxes(0, self.filter_axis)
+
+    def stored(self, filters: np.ndarray) -> np.ndarray:
+        """From filters first to the layout that the operator reads."""
+        return filters.reshape(self.shape).swapaxes(0, self.filter_axis)
+
+    def channel_axis(self, shapes: Shapes) -> int:
+        """Of its input and its output."""
+        return 1 if self.node.op == "Conv" else len(shapes[self.input]) - 1
+
+
+def find_layers(graph: Graph, shapes: Shapes) -> dict[Node, Layer]:
+    """Each comes to own its weight and bias, so that it may change them."""
+    graph.unshare({"Conv", "Gemm", "MatMul", "Add", "LayerNormalization"})
+    users, layers = graph.users(), {}
+    for node in graph.nodes:
+        if not _is_layer(graph, node) or node.inputs[0] not in shapes:
+            continue
+        weight = graph.constants[node.inputs[1]]
+        shape = weight.swapaxes(0, Layer(node, None, (), 0).filter_axis).shape
+        if node.op != "MatMul":
+            given = graph.constants.get("".join(node.inputs[2:]), 0)
+            values = np.broadcast_to(np.ravel(given), shape[:1])
+            bias: str | None = graph.store(f"{node.inputs[1]}/b", values)
+            node.inputs[2:] = [f"{node.inputs[1]}/b"]
+        else:
+            added = [name for user in users[node.output] for name in user.inputs]
+            is_sum = [user.op for user in users[node.output]] == ["Add"]
+            biases = (n for n in added if np.shape(graph.constants.get(n, 0)) == shape[:1])
+            bias = next(biases, None) if is_sum else None
+        macs = math.prod(shapes[node.output]) * math.prod(shape[1:])
+        layers[node] = Layer(node, bias, shape, macs)
+    return layers
+
+
+def _is_layer(graph: Graph, node: Node) -> bool:
+    ranks = {"Conv": 4, "Gemm": 2, "MatMul": 2}
+    if node.op not in ranks or not all(n in graph.constants for n in node.inputs[1:] if n):
+        return False
+    given = node.attributes
+    plain = given.get("alpha", 1) == given.get("beta", 1) == 1 and not given.get("transA")
+    return plain and graph.constants[node.inputs[1]].ndim == ranks[node.op]

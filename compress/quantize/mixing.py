@@ -1,0 +1,115 @@
+"""Which operators run as integers: the choice with the least time at a given price for noise.
+
+An integer operator saves time and adds noise, and each border with float costs a conversion. That
+is a minimum cut, so it is solved exactly. A higher price only ever moves operators to float.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import networkx as nx
+
+from compress.export.editing import Graph, Node
+from compress.export.observe import Shapes
+from compress.quantize.layers import Layer
+
+# Operators with an integer kernel besides the layers; and those that pass integers through.
+KERNELS = {"Add", "Mul", "Concat", "Sigmoid", "AveragePool", "GlobalAveragePool"}
+PASSES = {"MaxPool", "Reshape", "Flatten", "Slice", "Transpose"}
+# Rough nanoseconds. They only order the choices; the result is timed on the target.
+SAVED_A_MAC, SAVED_A_WEIGHT, A_CONVERSION, AN_ELEMENT = 0.012, 0.05, 3000, 0.6
+
+
+@dataclass(frozen=True)
+class Unit:
+    """An operator that can run on integers, with the ReLU that its output grid would stand for."""
+
+    node: Node
+    inputs: tuple[str, ...]  # its activations
+    rectifier: Node | None
+    layer: Layer | None
+
+    @property
+    def output(self) -> str:
+        return (self.rectifier or self.node).output
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether its grid must end where its values do: that is what clips them."""
+        return self.node.op == "Sigmoid" or bool(self.rectifier and self.rectifier.op == "Clip")
+
+    @property
+    def can_give_float(self) -> bool:
+        return self.node.op in ("Gemm", "MatMul") and not self.rectifier
+
+
+def find_units(graph: Graph, shapes: Shapes, layers: dict[Node, Layer]) -> Iterator[Unit]:
+    users = graph.users()
+    for node in graph.nodes:
+        inputs = node.inputs if node.op in KERNELS else node.inputs[:1]
+        known = node in layers or node.op in KERNELS | PASSES
+        if known and len(node.outputs) == 1 and all(name in shapes for name in inputs):
+            (after, *others) = users[node.output] or [node]
+            ends = [graph.constants.get(name) for name in after.inputs[1:]]
+            clips = after.op == "Clip" and ends[:1] == [0] and all(e is not None for e in ends)
+            fuses = (clips or after.op == "Relu") and not others and node.op not in PASSES
+            yield Unit(node, tuple(inputs), after if fuses else None, layers.get(node))
+
+
+@dataclass(frozen=True)
+class Mixer:
+    graph: Graph
+    shapes: Shapes
+    units: list[Unit]
+    tensor_noise: dict[str, float]
+    weight_noise: dict[Unit, float]
+
+    def integers(self, price: float, favour: float = 1) -> frozenset[Unit]:
+        """`price` is in nanoseconds for a divergence of 1. At 0, every layer is taken.
+
+        `favour` multiplies what a MAC is worth, for a target that wants integers at any cost.
+        """
+        network = nx.DiGraph()
+
+        def edge(start: object, end: object, cost: float = math.inf) -> None:
+            network.add_edge(start, end, **{"capacity": round(cost)} if cost < math.inf else {})
+
+        for unit in self.units:
+            edge("integer", unit, math.inf if unit.layer and not price else _saving(unit, favour))
+            edge(unit, "float", price * self.weight_noise.get(unit, 0))
+        for name, members in self._members().items():
+            conversion = A_CONVERSION + AN_ELEMENT * math.prod(self.shapes[name])
+            edge(("some integer", name), "float", conversion + price * self.tensor_noise[name])
+            edge("integer", ("some float", name), conversion)
+            for member in members:
+                edge(member, ("some integer", name))
+                edge(("some float", name), member)
+        _, (chosen, _) = nx.minimum_cut(network, "integer", "float")
+        return frozenset(chosen.intersection(self.units))
+
+    def noise(self, integers: frozenset[Unit]) -> float:
+        """The divergence that is foreseen."""
+        members = self._members()
+        return sum(self.weight_noise.get(unit, 0) for unit in self.units if unit in integers) + sum(
+            self.tensor_noise[name] for name in members if integers.intersection(members[name])
+        )
+
+    def _members(self) -> dict[str, list[Unit | str]]:
+        """Who makes or reads each tensor that may be quantized."""
+        unit_of = {node: unit for unit in self.units for node in (unit.node, unit.rectifier)}
+        users, makers = self.graph.users(), self.graph.makers()
+        members: dict[str, list[Unit | str]] = {}
+        for name in self.tensor_noise:
+            readers = [unit_of.get(node, "float") for node in users[name] if node.op != "Shape"]
+            maker = unit_of.get(makers[name]) if name in makers else None
+            is_free = maker and maker.can_give_float
+            members[name] = (readers or ["float"]) + ([] if is_free else [maker or "float"])
+        return members
+
+
+def _saving(unit: Unit, favour: float) -> float:
+    layer = unit.layer
+    return (
+        favour * SAVED_A_MAC * layer.macs + SAVED_A_WEIGHT * math.prod(layer.shape) if layer else 0
+    )

@@ -1,0 +1,116 @@
+"""How much a change in each activation moves the answers.
+
+One backward pass measures every tensor at once: a small change d moves the answers by a divergence
+of half the square of d times the gradient along a random direction, on average.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from compress.export.editing import Graph
+from compress.networks.interpreter import Interpreter
+from compress.quantize.ranges import Grid, Span
+
+BATCH = 4
+# Of a grid, over the span that was seen. Where precision is not needed, it buys room to spare.
+# No two are in a simple ratio, which would put values on exact ties that CPUs round differently.
+REACHES = tuple(math.exp(-0.187 * notch) for notch in range(-2, 6))
+# A network is sure of its training images, which hides noise, so each counts as a closer call.
+WIDEST_LEAD = 3
+CAUTION = 3  # Outliers are rare, so a few images understate what clipping them costs.
+
+
+def channel_fisher(graph: Graph, axes: Mapping[str, int], images: Tensor) -> dict[str, np.ndarray]:
+    """The divergence that independent noise of variance 1 would cause, in each channel."""
+
+    def measure(name: str, x: Tensor, gradient: Tensor) -> Tensor:
+        # Zero is on the grid, so what a ReLU has cut takes no noise.
+        return x.sign().mul_(gradient).square_().sum(_others(x, axes[name]))
+
+    return _mean_over_images(graph, axes, images, measure)
+
+
+def fit_grids(
+    graph: Graph,
+    spans: Mapping[str, Span],
+    bounded: Collection[str],
+    floored: Collection[str],
+    negligible: float,
+    images: Tensor,
+) -> dict[str, tuple[Grid, float]]:
+    """Each tensor's grid and the divergence that it causes: the least, or else a negligible one.
+
+    `bounded` tensors cannot outgrow their span, and `floored` ones must keep its lower end.
+    """
+
+    def grid(name: str, reach: float) -> Grid:
+        low, high = spans[name].low.min(), spans[name].high.max()
+        return Grid.holding(
+            float(low * (max(1, reach) if name in floored else reach)), float(high * reach)
+        )
+
+    def measure(name: str, x: Tensor, gradient: Tensor) -> Tensor:
+        """What rounding does, whose errors add up in flat parts of a picture; then each cut."""
+        step, zero = grid(name, 1)
+        steps = x / step
+        moves = torch.zeros(len(x), 1 + len(REACHES))
+        moves[:, 0] = steps.round().sub_(steps).mul_(gradient).sum(_others(x, 0))
+        low, high = -math.inf if name in floored or not zero else -zero, 255 - zero
+        if name not in bounded:
+            far = (steps.clamp(low * REACHES[-1], high * REACHES[-1]) != steps).nonzero(
+                as_tuple=True
+            )
+            outliers, reaches = steps[far][:, None], torch.tensor(REACHES)
+            cut = outliers.clamp(low * reaches, high * reaches) - outliers
+            moves[:, 1:].index_add_(0, far[0], cut * gradient[far][:, None])
+        return (step * moves).square().sum(0)
+
+    fitted = {}
+    for name, measured in _mean_over_images(graph, spans, images, measure).items():
+        rounding, clipping = measured[0], np.resize(measured[1:], len(REACHES))
+        options = {
+            each: rounding * (each.step / grid(name, 1).step) ** 2 + CAUTION * harm
+            for reach, harm in zip(REACHES, clipping, strict=True)
+            if reach == 1 or name not in bounded
+            for each in [grid(name, reach)]
+        }
+        best = min(options, key=lambda each: max(options[each], negligible))
+        fitted[name] = best, float(options[best])
+    return fitted
+
+
+def _mean_over_images(
+    graph: Graph,
+    names: Collection[str],
+    images: Tensor,
+    measure: Callable[[str, Tensor, Tensor], Tensor],
+) -> dict[str, np.ndarray]:
+    network, random = Interpreter(graph), torch.Generator().manual_seed(0)
+    totals = {name: np.zeros(1) for name in names}
+
+    def add(name: str, x: Tensor, gradient: Tensor) -> None:
+        totals[name] = totals[name] + measure(name, x, gradient).numpy() / (2 * len(images))
+
+    def watch(name: str, x: Tensor) -> None:
+        if name in names:
+            x.requires_grad_().register_hook(partial(add, name, x.detach()))
+
+    with torch.enable_grad():
+        for batch in images.split(BATCH):
+            batch = batch.clone(memory_format=torch.channels_last)
+            watch(graph.input, batch)
+            logits = network(batch, watch).flatten(1)
+            first, second = logits.detach().topk(2).values.split(1, dim=1)
+            p = (logits.detach() * (WIDEST_LEAD / (first - second)).clamp(max=1)).softmax(1)
+            direction = p.sqrt() * torch.randn(p.shape, generator=random).sign()
+            logits.backward(direction - p * direction.sum(1, keepdim=True))
+    return totals
+
+
+def _others(x: Tensor, axis: int) -> list[int]:
+    return [other for other in range(x.ndim) if other != axis]
