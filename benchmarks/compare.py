@@ -18,7 +18,7 @@ from matplotlib.ticker import NullFormatter
 from targets import run_case
 from tasks import TASKS, run_once
 
-from compress.data.folders import read_data
+from compress.data.read import read_data
 from compress.export.runtime import Classifier
 from compress.recipe import DEFAULT_MAX_DROP, Search
 from compress.search.referee import Referee, Verdict

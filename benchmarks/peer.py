@@ -31,8 +31,8 @@ from torch.nn import functional as F
 from torchvision.io import decode_image
 from torchvision.transforms import v2
 
-from compress.data.folders import read_data
 from compress.data.preprocess import Preprocess
+from compress.data.read import read_data
 from compress.data.splits import Split
 from compress.networks.classes import require_classes
 from compress.networks.load import load

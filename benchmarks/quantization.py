@@ -18,7 +18,7 @@ import onnx
 from peer_quantizers import QUANTIZERS
 from tasks import COMMAND, run_once
 
-from compress.data.folders import read_data
+from compress.data.read import read_data
 from compress.export.runtime import Classifier
 from compress.targets.cpu import Cpu
 

@@ -9,6 +9,7 @@ from compress.errors import InputError
 
 # ONNX Runtime reads this once, as it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from compress.pipeline.bench import bench

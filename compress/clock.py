@@ -4,22 +4,31 @@ import math
 from dataclasses import dataclass, field
 from time import monotonic
 
+from compress import journal
+
+DEFAULT_SECONDS = 600.0
 START_UP_SECONDS = 6
+
+
+def now() -> float:
+    """In a resumed run, this goes on from where the last try stopped."""
+    return journal.now(monotonic())
 
 
 @dataclass(frozen=True)
 class Clock:
     seconds: float = math.inf
-    started: float = field(default_factory=lambda: monotonic())
+    started: float = field(default_factory=now)
 
     @classmethod
-    def for_command(cls, seconds: float) -> "Clock":
+    def for_command(cls, seconds: float | None, begun: float) -> "Clock":
         """Aim short of the limit: imports came before, and the pace of training drifts."""
-        return cls(0.97 * seconds - START_UP_SECONDS)
+        limit = 0.97 * (seconds or DEFAULT_SECONDS) - START_UP_SECONDS
+        return cls(limit, journal.now(begun))
 
     @property
     def elapsed(self) -> float:
-        return monotonic() - self.started
+        return now() - self.started
 
     @property
     def left(self) -> float:

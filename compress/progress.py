@@ -66,6 +66,10 @@ def note(message: str) -> None:
             notes.append(message)
 
 
+def notes() -> list[str]:
+    return _notes.get() or []
+
+
 @contextmanager
 def taking_notes(into: list[str] | None = None) -> Iterator[list[str]]:
     notes = [] if into is None else into

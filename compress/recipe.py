@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Callable
+from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-DEFAULT_SECONDS = 600.0
 DEFAULT_MAX_DROP = 1.0
+DEFAULT_MIN_AGREEMENT = 94.0
 QUANTIZATION_BUDGET = 0.5
 MODEL_FORMS = (
-    "timm:NAME, torchvision:NAME, builtin:NAME, file.py:factory, package.module:factory, "
+    "timm:NAME, torchvision:NAME, hf:REPO, builtin:NAME, file.py:factory, package.module:factory, "
     "a folder that teach or run wrote, or a float .onnx file"
 )
 
@@ -35,6 +36,10 @@ def _listed(value: Any) -> Any:
     if isinstance(value, str):
         return [item.strip() for item in value.split(",")]
     return [value] if isinstance(value, int | float) else value
+
+
+def _each(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 Positive = Annotated[float, Field(gt=0)]
@@ -65,7 +70,9 @@ def option(default: Any, description: str, **limits: Any) -> Any:
 
 
 class Shrink(Options):
-    resolution: Positive = option(1, "Input size: pixels, or up to 1 a share of the present size.")
+    resolution: Positive = option(
+        1, "Input size: pixels, or up to 1 a share of the present size.", le=2048
+    )
     end: str | None = option(None, "Remove all that lies between this module and the head.")
     depth: Annotated[float, Field(ge=0, le=1)] = option(
         1, "Share of the residual blocks to keep. Those that matter least go."
@@ -161,7 +168,7 @@ class ModelOptions(Options):
     """What the user can say of a model, beyond its name."""
 
     weights: Location | None = option(None, "The model's checkpoint: safetensors or a state dict.")
-    input_size: Count | None = option(None, "The size in pixels that the model takes.")
+    input_size: Count | None = option(None, "The size in pixels that the model takes.", le=2048)
     resize: Annotated[list[Count], Listed, Field(min_length=1, max_length=2)] | None = option(
         None, "The short side before the centre crop, or height,width to squash the picture to."
     )
@@ -179,7 +186,9 @@ class Job(ModelOptions):
     """What `run` and `teach` share."""
 
     format: Literal[1] = option(1, "The version of this file format.")
-    data: Location = option(..., "A folder with train, val and test, each with a folder a class.")
+    data: Location = option(
+        ..., "A folder of class folders or bare pictures, or a CSV or Parquet file."
+    )
     out: Location = option(Path("run"), "The folder to write.")
     overwrite: bool = option(False, "Replace a finished result in the output folder.")
     pretrained: bool = option(True, "Start a timm or torchvision network from published weights.")
@@ -200,12 +209,20 @@ class Job(ModelOptions):
 
 
 class Recipe(Job):
-    teacher: str = option(..., f"{MODEL_FORMS}.")
+    teacher: str | Annotated[list[str], Field(min_length=1)] = option(
+        ..., f"{MODEL_FORMS}. Several make an ensemble."
+    )
+    weights: Location | list[Location] | None = option(  # type: ignore[assignment]
+        None, "The teacher's checkpoint, safetensors or a state dict; for an ensemble, one each."
+    )
     keep_classes: bool = option(False, "Keep the teacher's classes that the data lacks.")
     student: str | None = option(None, "Another network to start from, in place of the teacher.")
     student_weights: Location | None = option(None, "The student's checkpoint.")
     assistant: str | None = option(
         None, "A faster network that knows the classes, to teach in the teacher's place."
+    )
+    protect: Annotated[list[str], Listed] = option(
+        [], "Modules that keep their place and channels in any cut. `*` matches any text."
     )
     shrink: Shrink | None = option(
         None, "How to cut the student. Default: half width if it is the teacher and will train."
@@ -236,6 +253,11 @@ class Recipe(Job):
     max_drop: Weight | None = option(
         None, "Budget: points of accuracy that may be lost. A search with no budget takes 1."
     )
+    min_agreement: Annotated[float, Field(ge=0, le=100)] | None = option(
+        None,
+        "Budget: percent of images on which it must give the teacher's answer. A search on images "
+        f"with no labels and no budget takes {DEFAULT_MIN_AGREEMENT:g}.",
+    )
     latency: Milliseconds | None = option(None, "Budget: median latency, such as 2ms.")
     size: Megabytes | None = option(None, "Budget: file size, such as 1MB.")
     metric: Literal["top1", "balanced"] = option(
@@ -253,9 +275,23 @@ class Recipe(Job):
             raise ValueError(
                 "the search sets its own steps and layers; give it a time, or set shrink too"
             )
+        if self.max_drop is not None and self.min_agreement is not None:
+            raise ValueError("give max_drop or min_agreement, not both")
+        if self.weights and len(_each(self.weights)) != len(_each(self.teacher)):
+            raise ValueError("give weights once for each teacher, in the same order")
         if self.student_weights and not self.student:
             raise ValueError("student_weights needs a student to load them into")
         return self
+
+    @property
+    def teachers(self) -> list[tuple[str, Path | None]]:
+        """Each one's name and weights."""
+        return list(zip_longest(_each(self.teacher), _each(self.weights or [])))
+
+    @property
+    def allowed_drop(self) -> float | None:
+        """Against the labels or, for a budget on agreement, against the teacher's answers."""
+        return self.max_drop if self.min_agreement is None else 100 - self.min_agreement
 
     @property
     def precisions(self) -> tuple[Precision, ...]:
@@ -281,7 +317,7 @@ class Recipe(Job):
 
     @property
     def has_budget(self) -> bool:
-        return any(limit is not None for limit in (self.max_drop, self.latency, self.size))
+        return any(limit is not None for limit in (self.allowed_drop, self.latency, self.size))
 
     @property
     def searches(self) -> bool:

@@ -8,8 +8,8 @@ from hypothesis import settings
 from support import TINY, write_images
 
 import compress
-from compress.data.folders import read_data
 from compress.data.preprocess import Preprocess
+from compress.data.read import read_data
 from compress.data.views import Views
 from compress.networks.load import load
 from compress.recipe import Augment, ModelOptions

@@ -72,7 +72,7 @@ def write_images(folder, count, classes=CLASSES, seed=0):
     """Noisy patterns of random colour, period and shape: checks, columns and rows, in turn."""
     random = np.random.default_rng(seed)
     for index, name in enumerate(classes):
-        (folder / name).mkdir(parents=True)
+        (folder / name).mkdir(parents=True, exist_ok=True)
         for number in range(count):
             y, x = np.mgrid[: random.integers(40, 60), : random.integers(40, 60)]
             across, down = (

@@ -1,5 +1,6 @@
 """The `edge-compress` command: one file a verb, which parses, calls the library and prints."""
 
+import errno
 import sys
 from importlib import metadata
 from typing import Annotated
@@ -41,5 +42,7 @@ def main() -> None:
     try:
         app()
     except (InputError, OSError, StageError) as error:
-        typer.echo(f"Error: {error}", err=True)
+        is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        cure = ". Make room, and the same command resumes." * is_full
+        typer.echo(f"Error: {error}{cure}", err=True)
         sys.exit(1 if isinstance(error, StageError) else 2)

@@ -15,7 +15,7 @@ WORST_CLASSES = 10
 
 def evaluate(
     model: Annotated[Path, typer.Argument(help="An .onnx file that edge-compress wrote.")],
-    data: Annotated[Path, typer.Option(help="Class folders, or splits that hold them.")],
+    data: Annotated[Path, typer.Option(help="Class folders, or a CSV or Parquet file.")],
     split: Annotated[
         str | None, typer.Option(help="train, val or test. Default: test, or val.")
     ] = None,

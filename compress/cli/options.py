@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from compress.errors import InputError
-from compress.recipe import Options
+from compress.recipe import Options, Recipe
 
 Verb = Callable[..., None]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, alone on stdout.")]
@@ -17,6 +17,7 @@ Settings = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Set any key, such as distill.epochs=20."),
 ]
 NOT_FLAGS = {"format", "shrink", "distill", "rounds", "search", "train"}
+REPEATABLE = {"teacher", "weights"}
 
 
 def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:
@@ -33,7 +34,8 @@ def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:
         plain = field.is_required() or is_switch or field.default is None
         text = f"{field.description}{'' if plain else f' Default: {field.default}.'}"
         option = typer.Option(help=text, show_default=False, metavar=None if is_switch else "VALUE")
-        kind = Annotated[bool | None if is_switch else str | None, option]  # type: ignore[valid-type]
+        text_kind = list[str] if key in REPEATABLE and schema is Recipe and not only else str
+        kind = Annotated[bool | None if is_switch else text_kind | None, option]  # type: ignore[valid-type]
         return Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
 
     def decorate(verb: Verb) -> Verb:
@@ -41,7 +43,7 @@ def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:
         def with_flags(**given: Any) -> None:
             verb(
                 **{
-                    key: value
+                    key: value[0] if _is_single(key, value) else value
                     for key, value in given.items()
                     if value is not None or key not in keys
                 }
@@ -55,6 +57,10 @@ def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:
         return with_flags
 
     return decorate
+
+
+def _is_single(key: str, value: Any) -> bool:
+    return key in REPEATABLE and isinstance(value, list) and len(value) == 1
 
 
 def with_settings(options: dict[str, Any], settings: list[str] | None) -> dict[str, Any]:

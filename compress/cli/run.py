@@ -34,5 +34,10 @@ def run(
 def report_on(work: Callable[[], "Report"], as_json: bool) -> None:
     from compress.report.terminal import print_report
 
-    if not perform(work, print_report, as_json).within_budget:
+    try:
+        report = perform(work, print_report, as_json)
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. The same command resumes.", err=True)
+        raise
+    if not report.within_budget:
         raise typer.Exit(BUDGET_MISSED)

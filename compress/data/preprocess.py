@@ -1,7 +1,6 @@
 """The one definition of how a picture becomes a network's input."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -9,6 +8,7 @@ from PIL import Image
 from pydantic import BaseModel
 
 from compress.data.decode import decode
+from compress.data.source import Source
 from compress.recipe import Interpolation
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -61,7 +61,7 @@ class Preprocess(BaseModel, frozen=True):
             top : top + self.size[0], left : left + self.size[1]
         ]
 
-    def read(self, files: Sequence[Path]) -> np.ndarray:
+    def read(self, files: Sequence[Source]) -> np.ndarray:
         """A uint8 NHWC batch."""
         return np.stack([self.pixels(decode(file)) for file in files])
 

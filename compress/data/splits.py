@@ -1,39 +1,59 @@
 """Labelled images, and their division into train, val and test."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+from unicodedata import normalize
 
 import numpy as np
 
 from compress import progress
+from compress.data.source import Source
 from compress.errors import InputError, some
+
+UNLABELLED = ""
+NO_TARGET = -1
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def loosely(name: str) -> str:
+    """Without letter case, or the way that macOS takes accented letters apart."""
+    return normalize("NFC", name).casefold()
 
 
 @dataclass(frozen=True)
 class Split:
     """Files with their class names. Names, never positions, tie the data to a model's outputs."""
 
-    files: list[Path]
+    files: list[Source]
     names: list[str]
 
     def __len__(self) -> int:
         return len(self.files)
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted(set(self.names) - {UNLABELLED})
 
     def take(self, indices: Sequence[int] | np.ndarray) -> "Split":
         return Split([self.files[i] for i in indices], [self.names[i] for i in indices])
 
     def spelled_as(self, classes: Sequence[str]) -> "Split":
         """With the names that differ from one of `classes` only in letter case put right."""
-        spelling = {name.casefold(): name for name in classes} | {name: name for name in classes}
+        spelling = {loosely(name): name for name in classes} | {name: name for name in classes}
         return Split(
-            self.files, [spelling.get(n) or spelling.get(n.casefold(), n) for n in self.names]
+            self.files, [spelling.get(n) or spelling.get(loosely(n), n) for n in self.names]
         )
 
     def targets(self, labels: Sequence[str]) -> np.ndarray:
         """Each image's class as a position among a model's `labels`."""
-        position = {label: index for index, label in enumerate(labels)}
-        if unknown := sorted(set(self.names) - set(labels)):
+        position = {label: index for index, label in enumerate(labels)} | {UNLABELLED: NO_TARGET}
+        if unknown := sorted(set(self.names) - position.keys()):
             raise InputError(
                 f"The model has no class named {some(unknown)}; its classes are {some(labels)}. "
                 "Name the class folders as the model does."
@@ -59,9 +79,42 @@ class Split:
         return self.take(np.argsort(self._places() * sizes[classes], kind="stable")[:count])
 
     def divide(self, share: float) -> tuple["Split", "Split"]:
-        """`share` of every class, and the rest."""
+        """`share` of every class, and the rest. Beside labelled images, others are of the rest."""
         first = self._places() < share
+        if self.classes:
+            first &= np.array(self.names) != UNLABELLED
         return self.take(np.flatnonzero(first)), self.take(np.flatnonzero(~first))
+
+
+class Row(NamedTuple):
+    source: Source
+    name: str
+    split: str  # empty if the data does not say
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The splits that the user's data has. With none, all its images are under an empty name."""
+
+    splits: dict[str, Split]
+    order: list[str] = field(default_factory=list)  # of the classes, if the data states one
+
+    @classmethod
+    def of(cls, rows: Iterable[Row], order: list[str]) -> Self:
+        """From typed labels, of which `Cat` and `cat` are one, and 2 comes before 10."""
+        listed = list(rows)
+        counts = Counter(row.name for row in listed)
+        spelling = {loosely(name): name for name, _ in reversed(counts.most_common())}
+        spelling = {name: name if name in order else spelling[loosely(name)] for name in counts}
+        if not order and all(name.isdecimal() for name in counts if name):
+            order = sorted(filter(None, counts), key=int)
+        has_splits = any(row.split for row in listed)
+        splits: dict[str, Split] = {}
+        for source, name, split in listed:
+            into = splits.setdefault(split or "train" * has_splits, Split([], []))
+            into.files.append(source)
+            into.names.append(spelling[name])
+        return cls(splits, order)
 
 
 @dataclass(frozen=True)
@@ -69,10 +122,13 @@ class Data:
     train: Split
     val: Split
     test: Split
+    order: list[str] = field(default_factory=list)
 
     @property
     def classes(self) -> list[str]:
-        return sorted({*self.train.names, *self.val.names, *self.test.names})
+        """In the data's own order, or else sorted. None if it has no labels."""
+        found = {*self.train.classes, *self.val.classes, *self.test.classes}
+        return self.order if found and found <= set(self.order) else sorted(found)
 
 
 def complete(train: Split, val: Split | None, test: Split | None) -> Data:

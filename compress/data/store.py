@@ -8,12 +8,13 @@ import numpy as np
 from PIL import Image
 
 from compress.data.decode import decode
+from compress.data.source import Source
 
 
 class ImageStore:
     """uint8 pictures with a short side of at most `side`, in one scratch file."""
 
-    def __init__(self, files: list[Path], side: int, scratch: Path | None = None) -> None:
+    def __init__(self, files: list[Source], side: int, scratch: Path | None = None) -> None:
         self.files = files
         self.side = side
         self._file: IO[bytes] = TemporaryFile(dir=scratch)  # noqa: SIM115 (it lives as long as we do)
@@ -33,7 +34,7 @@ class ImageStore:
     def __del__(self) -> None:
         self._file.close()
 
-    def _decode(self, file: Path) -> np.ndarray:
+    def _decode(self, file: Source) -> np.ndarray:
         image = decode(file, at_least=2 * self.side)
         if (scale := self.side / min(image.size)) < 1:
             size = round(image.width * scale), round(image.height * scale)

@@ -35,6 +35,7 @@ class Views:
         """`framing` is the preprocessing whose centre crop the plain view shows, at any size."""
         # Shuffled, so that the first n views are a fair sample for any n.
         self.split = split.sample(len(split))
+        self.probed = self.split  # Its first images again, with guesses for any missing labels.
         self.augment = augment
         self.seed = seed
         self.framing = framing
@@ -43,6 +44,11 @@ class Views:
 
     def __len__(self) -> int:
         return len(self.split)
+
+    @property
+    def identity(self) -> list[object]:
+        """All that its pictures depend on, besides the data."""
+        return [self.framing, self.augment, self.seed]
 
     def render(self, views: Iterable[int], preprocess: Preprocess) -> Tensor:
         """A normalised float32 batch, channels last in memory."""

@@ -26,15 +26,16 @@ def feature_layers(
     if not (options.loss.sp or options.loss.feature_maps or options.loss.pooled_features):
         return []
     structure = network.structure
+    stages = ["members.0." * bool(network.members) + each for each in network.lead.structure.stages]
     named = options.layers.keys() if role == "teacher" else options.layers.values()
-    if not (names := list(named) or structure.stages[-options.stages :]):
+    if not (names := list(named) or stages[-options.stages :]):
         raise InputError(f"Found no feature maps in the {role}. Name them in distill.layers.")
     for name in names:
         if name not in structure.modules:
             raise InputError(
                 f"distill.layers: the {role} has no layer {name!r} that runs once."
                 f"{did_you_mean(name, structure.modules)} "
-                f"Its stages end at {', '.join(structure.stages)}."
+                f"Its stages end at {', '.join(stages)}."
             )
     return names
 

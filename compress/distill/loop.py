@@ -1,6 +1,7 @@
 """The one training loop, for students and for `teach`."""
 
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from compress.distill.objective import Objective
 from compress.distill.schedule import Schedule, batches
 from compress.distill.teacher import Teacher
 from compress.errors import StageError
+from compress.journal import Step
 from compress.networks.network import Network
 from compress.recipe import Distill
 
@@ -38,6 +40,7 @@ def train(
     schedule: Schedule,
     teacher: Teacher | None = None,
     device: torch.device = CPU,
+    step: Step | None = None,
 ) -> Trained:
     layers = feature_layers(student, "student", options)
     labels = torch.from_numpy(views.split.targets(student.labels))
@@ -56,10 +59,27 @@ def train(
     parameters = [parameter for parameter in trainable.parameters() if parameter.requires_grad]
     optimisers = _optimisers(parameters, adjustments, options.weight_decay)
 
+    stateful: list[nn.Module | torch.optim.Optimizer] = [trainable, *optimisers]
+
     def answer(images: Tensor) -> Any:
         return functional_call(module, adjusted(adjustments), images, tie_weights=False)
 
+    def state() -> dict[str, Any]:
+        return {
+            "tensors": [part.state_dict() for part in stateful],
+            "random": torch.get_rng_state(),
+            "steps": schedule.steps,
+            "losses": losses,
+        }
+
     losses: list[dict[str, float]] = []
+    if saved := step and step.resumed():
+        for part, tensors in zip(stateful, saved["tensors"], strict=True):
+            part.load_state_dict(tensors)
+        torch.set_rng_state(saved["random"])
+        losses, schedule.steps = saved["losses"], saved["steps"]
+        schedule.taken = len(losses)
+        stream = islice(stream, len(losses), None)
     with progress.task("Distilling" if teacher else "Training") as update:
         for rate, batch in zip(schedule, stream, strict=False):
             with mixed_precision(device):
@@ -79,6 +99,8 @@ def train(
                 optimiser.zero_grad()
             losses.append({name: term.item() for name, term in terms.items()})
             update(len(losses) / schedule.steps)
+            if step:
+                step.save_if_due(state)
     with torch.no_grad():
         for name, tensor in adjusted(adjustments).items():
             module.get_parameter(name).copy_(tensor)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from compress.data.splits import NO_TARGET
 from compress.distill.features import Outputs, pair_features
 from compress.distill.losses.feature_maps import FeatureMapLoss
 from compress.distill.losses.kd import soft_target_loss
@@ -39,7 +40,8 @@ class Objective(nn.Module):
 
     def _term(self, term: str, student: Outputs, teacher: Outputs | None, labels: Tensor) -> Tensor:
         if term == "labels":
-            return F.cross_entropy(student.logits, labels)
+            total = F.cross_entropy(student.logits, labels, ignore_index=NO_TARGET, reduction="sum")
+            return total / len(labels)
         assert teacher
         if term == "kd":
             return soft_target_loss(student.logits, teacher.logits, self.temperature)

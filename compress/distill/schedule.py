@@ -21,14 +21,15 @@ class Schedule:
     def __init__(self, steps: int, clock: Clock) -> None:
         self.steps = self.most = steps
         self.clock = clock
+        self.taken = 0  # by an earlier try
+        self._warm: tuple[int, float] | None = None  # a step, and when it began
 
     def __iter__(self) -> Iterator[float]:
-        warm = 0.0
-        for step in count():
-            if step == 2:  # The first steps are slow: kernels are chosen and memory is claimed.
-                warm = self.clock.elapsed
-            elif step > 2 and step <= (1 - DECAY) * self.steps:
-                pace = (self.clock.elapsed - warm) / (step - 2)
+        for step in count(self.taken):
+            if step == self.taken + 2:  # The first are slow: kernels are chosen, memory claimed.
+                self._warm = step, self.clock.elapsed
+            elif self._warm and step <= (1 - DECAY) * self.steps:
+                pace = (self.clock.elapsed - self._warm[1]) / (step - self._warm[0])
                 affordable = max(step + self.clock.left / pace, step / (1 - DECAY))
                 self.steps = int(min(self.most, affordable))
             if step >= self.steps:

@@ -2,9 +2,11 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from compress import journal
 from compress.clock import Clock
 from compress.data.views import Views
 from compress.distill.device import CPU
@@ -13,6 +15,7 @@ from compress.distill.loop import Trained, train
 from compress.distill.norms import recentre_norms
 from compress.distill.schedule import Schedule
 from compress.distill.teacher import Teacher
+from compress.networks.kept import pack, unpack
 from compress.networks.network import Network
 from compress.recipe import Distill
 
@@ -32,7 +35,8 @@ def prepare_teacher(
     if not options.loss.model_dump(exclude={"labels"}, exclude_defaults=True):
         return None
     pooled = not (options.loss.sp or options.loss.feature_maps)
-    teacher = Teacher(network, views, feature_layers(network, "teacher", options), pooled, device)
+    layers = feature_layers(network, "teacher", options)
+    teacher = Teacher(network, views, layers, pooled, device, options.temperature)
     if options.views is None:
         wanted = min(MOST_VIEWS * len(views), _steps(options, views) * options.batch)
         teacher.cache(wanted, clock if options.timed else Clock(), scratch)
@@ -51,12 +55,21 @@ def distill(
     most_epochs: float = MOST_EPOCHS,
 ) -> tuple[Trained, Distill]:
     """The trained student, and explicit options that train it again."""
-    if student.trained:  # A random network's function is not worth keeping.
-        student = recentre_norms(student, views)
-    schedule = Schedule(
-        _steps(options, views, most_epochs), clock.part() if options.timed else Clock()
-    )
-    trained = train(student, views, options, schedule, teacher, device)
+
+    def inputs() -> list[object]:
+        source = teacher and [teacher.identity, teacher.cached]
+        return [student.identity, views.identity, source, options, device.type, most_epochs]
+
+    def work(step: journal.Step) -> tuple[dict[str, Any], list[dict[str, float]]]:
+        # A random network's function is not worth keeping.
+        start = recentre_norms(student, views) if student.trained else student
+        steps = _steps(options, views, most_epochs)
+        schedule = Schedule(steps, clock.part() if options.timed else Clock())
+        trained = train(start, views, options, schedule, teacher, device, step)
+        return pack(trained.network, student), trained.losses
+
+    packed, losses = journal.kept("training", inputs, work, options.timed)
+    trained = Trained(unpack(packed, student), losses)
     cached = teacher.views_an_image if teacher else 0
     explicit = {"steps": len(trained.losses), "epochs": None, "views": cached}
     return trained, options.model_copy(update=explicit)

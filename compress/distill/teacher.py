@@ -1,18 +1,24 @@
 """The teacher's outputs for views of the training images: computed once, then read from disk."""
 
+import math
 from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
+from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import IO
 
 import numpy as np
 import torch
 
-from compress import progress
+from compress import journal, progress
 from compress.clock import Clock
 from compress.data.views import Views
 from compress.distill.device import CPU, mixed_precision
 from compress.distill.features import Outputs, forward
 from compress.distill.losses.pooled_features import pool
+from compress.networks.ensemble import Ensemble
 from compress.networks.network import Network
 from compress.shrink.fold import folded
 
@@ -30,6 +36,7 @@ class Teacher:
         layers: Sequence[str],
         pooled: bool,
         device: torch.device = CPU,
+        temperature: float = 1,
     ) -> None:
         # Folding is faster, but would change what a layer before a norm gives.
         reads_a_layer = any(layer.name in layers for layer in network.structure.layers)
@@ -40,41 +47,67 @@ class Teacher:
         self.layers = layers
         self.pooled = pooled
         self.cached = 0
-        self._arrays: list[np.ndarray] = []
+        self._rows: np.ndarray | None = None
+        self._shapes: list[torch.Size] = []
+        if isinstance(self.network.module, Ensemble):
+            self.network.module.temperature = temperature
+        softening = temperature if network.members else None
+        self.identity = [network.identity, views.identity, layers, pooled, softening, device.type]
 
     @property
     def views_an_image(self) -> float:
         return self.cached / len(self.views)
 
     def __call__(self, views: np.ndarray) -> Outputs:
-        if not self.cached:
+        if self._rows is None:
             return self._run(views)
-        logits, *features = (torch.from_numpy(a[views]).to(self.device) for a in self._arrays)
+        rows = torch.from_numpy(self._rows[views]).to(self.device)
+        parts = rows.split([shape.numel() for shape in self._shapes], dim=1)
+        logits, *features = map(torch.Tensor.unflatten, parts, repeat(1), self._shapes)
         return Outputs(logits, features)
 
     def cache(self, wanted: int, clock: Clock, scratch: Path | None = None) -> None:
         """Cache the first `wanted` views, or as many as the clock and the disk limit allow."""
         logits, features = self._run(np.arange(1))
-        fitting = DISK_LIMIT // sum(tensor.nbytes for tensor in (logits, *features))
-        if fitting < min(wanted, len(self.views)):
+        self._shapes = [tensor.shape[1:] for tensor in (logits, *features)]
+        width = sum(shape.numel() for shape in self._shapes)
+        if (fitting := DISK_LIMIT // (4 * width)) < min(wanted, len(self.views)):
             progress.say(
                 "The teacher's feature maps are too large to cache; it runs at every step."
             )
             return
         wanted = min(wanted, fitting)
-        for tensor in (logits, *features):
-            with TemporaryFile(dir=scratch) as file:
-                self._arrays.append(
-                    np.memmap(file, np.float32, "w+", shape=(wanted, *tensor.shape[1:]))
-                )
+        with TemporaryFile(dir=scratch) as passing:
+
+            def work(step: journal.Step) -> tuple[str | None, int]:
+                with step.file.open("a+b") if step.file else nullcontext(passing) as file:
+                    return step.key if step.file else None, self._fill(
+                        file, width, wanted, clock, step
+                    )
+
+            timed = clock.seconds < math.inf
+            name, self.cached = journal.kept(
+                "teacher", lambda: [self.identity, wanted], work, timed
+            )
+            stored = journal.file(name) if name else passing
+            self._rows = np.memmap(stored, np.float32, "r", shape=(self.cached, width))
+
+    def _fill(
+        self, file: IO[bytes], width: int, wanted: int, clock: Clock, step: journal.Step
+    ) -> int:
+        """By plain writes: on a full disk, a write to a mapped file would kill the process."""
+        done: int = step.resumed() or 0
+        file.truncate(4 * width * done)
         with progress.task("Running the teacher") as update:
-            while self.cached < wanted and (clock.left or self.cached < 4 * BATCH):
-                views = np.arange(self.cached, min(self.cached + BATCH, wanted))
-                logits, features = self._run(views)
-                for array, tensor in zip(self._arrays, (logits, *features), strict=True):
-                    array[views] = tensor.cpu().numpy()
-                self.cached += len(views)
-                update(max(self.cached / wanted, clock.share_used))
+            while done < wanted and (clock.left or done < 4 * BATCH):
+                logits, features = self._run(np.arange(done, min(done + BATCH, wanted)))
+                rows = torch.cat([tensor.flatten(1) for tensor in (logits, *features)], dim=1)
+                file.write(rows.cpu().numpy().tobytes())
+                file.flush()
+                done += len(rows)
+                step.save_if_due(partial(int, done))
+                update(max(done / wanted, clock.share_used))
+        return done
 
     @torch.no_grad()
     def _run(self, views: np.ndarray) -> Outputs:

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 
+from compress import journal
 from compress.data.preprocess import Preprocess
+from compress.data.source import Source
 from compress.data.splits import Split
 from compress.errors import InputError
-from compress.parallel import map_chunks
+from compress.parallel import each_chunk
 
 BATCH = 8
 
@@ -43,8 +45,9 @@ def open_session(
 
 class Classifier:
     def __init__(self, model: bytes | Path) -> None:
-        self.session = open_session(model)
+        self.model, self.session = model, open_session(model)
         self.input = self.session.get_inputs()[0]
+        self.takes_pixels = self.input.type == "tensor(uint8)"
         metadata = self.session.get_modelmeta().custom_metadata_map
         try:
             self.labels: list[str] = json.loads(metadata["labels"])
@@ -56,17 +59,25 @@ class Classifier:
             ) from error
 
     def feed(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
-        takes_pixels = self.input.type == "tensor(uint8)"
-        return {self.input.name: pixels if takes_pixels else self.preprocess.normalise(pixels)}
+        return {self.input.name: pixels if self.takes_pixels else self.preprocess.normalise(pixels)}
 
     def run(self, pixels: np.ndarray) -> np.ndarray:
         return self.session.run(None, self.feed(pixels))[0]
 
-    def logits(self, files: Sequence[Path], title: str = "Classifying") -> np.ndarray:
-        # One single-threaded call a core gets through more images than one call on all cores.
-        return np.concatenate(
-            map_chunks(lambda part: self.run(self.preprocess.read(part)), files, BATCH, title)
-        )
+    def logits(self, files: Sequence[Source], title: str = "Classifying") -> np.ndarray:
+        def work(step: journal.Step) -> list[bytes]:
+            # One single-threaded call a core gets through more images than one call on all cores.
+            done: list[bytes] = step.resumed() or []
+            for answers in each_chunk(answer, files[len(done) * BATCH :], BATCH, title):
+                done.append(answers.astype(np.float32).tobytes())
+                step.save_if_due(lambda: done)
+            return done
+
+        def answer(part: Sequence[Source]) -> np.ndarray:
+            return self.run(self.preprocess.read(part))
+
+        parts = journal.kept("answers", lambda: [self.model, list(map(str, files))], work)
+        return np.frombuffer(bytearray().join(parts), np.float32).reshape(len(files), -1)
 
     def right(self, split: Split, title: str = "Classifying") -> np.ndarray:
         """Whether it is right on each image."""

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
 
-from compress import progress
+from compress import journal, progress
+from compress.data.source import Source
 from compress.errors import StageError
 from compress.export.graph import export
 from compress.export.runtime import Classifier
@@ -27,14 +27,17 @@ class Exported:
 
 
 def export_checked(
-    network: Network, input_form: InputForm, files: Sequence[Path], name: str
+    network: Network, input_form: InputForm, files: Sequence[Source], name: str
 ) -> Exported:
-    with progress.task(f"Exporting: {name}"):
-        model = export(network, input_form).SerializeToString()
-        return Exported(network, model, check_parity(network, model, files))
+    def work(_: journal.Step) -> tuple[bytes, float]:
+        with progress.task(f"Exporting: {name}"):
+            model = export(network, input_form).SerializeToString()
+            return model, check_parity(network, model, files)
+
+    return Exported(network, *journal.kept("export", lambda: [network.identity, input_form], work))
 
 
-def check_parity(network: Network, model: bytes, files: Sequence[Path]) -> float:
+def check_parity(network: Network, model: bytes, files: Sequence[Source]) -> float:
     classifier = Classifier(model)
     pixels = network.preprocess.read(files[:PARITY_IMAGES])
     expected = network.logits(torch.from_numpy(network.preprocess.normalise(pixels))).numpy()

@@ -1,8 +1,10 @@
 """From a model's name to a module and the preprocessing that it expects."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import deepcopy
 from importlib import import_module, util
 from pathlib import Path
 from types import ModuleType
@@ -11,10 +13,13 @@ from typing import Any
 import timm
 import torchvision
 from torch import nn
+from torch._dynamo import OptimizedModule
+from torch.nn.parallel import DistributedDataParallel
 
 from compress import progress
 from compress.data.preprocess import Preprocess
 from compress.errors import DownloadError, InputError, did_you_mean
+from compress.networks.huggingface import from_transformers
 from compress.networks.interpreter import Interpreter
 from compress.networks.network import Network
 from compress.networks.onnx_file import read_onnx
@@ -25,12 +30,13 @@ AS_PUBLISHED = {
     "googlenet": {"transform_input": True, "aux_logits": False, "init_weights": False},
     "inception_v3": {"transform_input": True, "init_weights": False},
 }
+_modules: ContextVar[dict[str, nn.Module] | None] = ContextVar("modules", default=None)
 
 
 def build(name: str, pretrained: bool, channels: int | None = None) -> Network:
     if name.lower().endswith(".onnx"):
         return _onnx(Path(name).expanduser().resolve())
-    origin, _, item = name.rpartition(":")
+    origin, _, item = name.partition(":") if name.startswith("hf:") else name.rpartition(":")
     if not origin or not item:
         hint = f" Did you mean 'timm:{name}'?" if timm.is_model(name) else ""
         raise InputError(f"{name!r} is not a model. Name one as {MODEL_FORMS}.{hint}")
@@ -40,10 +46,53 @@ def build(name: str, pretrained: bool, channels: int | None = None) -> Network:
         network = _torchvision(item, pretrained)
     elif origin == "builtin":
         network = _builtin(item, channels or 3)
+    elif origin == "hf":
+        network = from_transformers(item, pretrained)
+    elif origin == "python":
+        network = _lent(item, pretrained)
     else:
         network = _users_own(origin, item)
+    if origin not in ("timm", "torchvision", "builtin"):
+        network.module.register_forward_hook(_only_logits)
     network.module.float().eval()
     return network
+
+
+@contextmanager
+def lending(modules: dict[str, nn.Module]) -> Iterator[None]:
+    """While inside, `python:NAME` builds a copy of one of these."""
+    token = _modules.set(modules)
+    try:
+        yield
+    finally:
+        _modules.reset(token)
+
+
+def _lent(name: str, pretrained: bool) -> Network:
+    if (module := (_modules.get() or {}).get(name)) is None:
+        raise InputError(
+            f"The {name} was an nn.Module given in Python, which no file can name. Give it to "
+            "compress.run again, or build it in a file.py:factory."
+        )
+    while isinstance(module, nn.DataParallel | DistributedDataParallel | OptimizedModule):
+        module = next(module.children())
+    module = deepcopy(module).cpu()
+    variances = [v for key, v in module.named_buffers() if key.endswith("running_var")]
+    trained = pretrained and (not variances or any((each != 1).any() for each in variances))
+    return Network(module, _guessed_preprocess(module), f"python:{name}", trained=trained)
+
+
+def _only_logits(module: nn.Module, args: Any, output: Any) -> Any:
+    """From a model that answers with a record or a tuple."""
+    if isinstance(output, Mapping):
+        return output.get("logits")
+    return output[0] if isinstance(output, tuple | list) else None
+
+
+def _guessed_preprocess(module: nn.Module) -> Preprocess:
+    first = next((part for part in module.modules() if isinstance(part, nn.Conv2d)), None)
+    channels = 1 if first and first.in_channels == 1 else 3
+    return _described(getattr(module, "pretrained_cfg", {}), channels)
 
 
 def _timm(name: str, pretrained: bool, channels: int) -> Network:
@@ -129,13 +178,10 @@ def _users_own(origin: str, factory: str) -> Network:
         ) from error
     if not isinstance(module, nn.Module):
         raise InputError(f"{origin}:{factory} returned {type(module).__name__}, not an nn.Module.")
-    first = next((part for part in module.modules() if isinstance(part, nn.Conv2d)), None)
-    channels = 1 if first and first.in_channels == 1 else 3
-    preprocess = _described(getattr(module, "pretrained_cfg", {}), channels)
     # Random weights differ from one build to the next; those that a factory loads do not.
     pairs = zip(module.parameters(), again.parameters(), strict=True)
     trained = any(one.equal(other) and one.ndim > 1 and one.std() > 0 for one, other in pairs)
-    return Network(module, preprocess, f"{origin}:{factory}", trained=trained)
+    return Network(module, _guessed_preprocess(module), f"{origin}:{factory}", trained=trained)
 
 
 @contextmanager

@@ -2,7 +2,9 @@
 
 import pickle
 import re
+import zipfile
 from argparse import Namespace
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,53 +14,90 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from compress import progress
 from compress.errors import InputError, some
 
 State = dict[str, Tensor]
-CONTAINERS = ("state_dict", "model_state_dict", "model", "net")
-WRAPPER = re.compile(r"(module|model|_orig_mod)\.")
+# Averaged weights come first, as they do when timm loads its own checkpoints.
+AVERAGED = ("state_dict_ema", "model_ema")
+CONTAINERS = (*AVERAGED, "state_dict", "model_state_dict", "model_state", "model", "net", "weights")
+AUXILIARY = re.compile(r"(aux\d*|AuxLogits)\.")  # heads that only training runs
+DAMAGED = pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, LookupError, OSError
+
+
+class _Inert:
+    """Stands in for any class or function that a checkpoint names, so none of them is run."""
+
+    def __init__(self, *_: Any) -> None:
+        pass
+
+    def __setstate__(self, _: Any) -> None:
+        pass
 
 
 def read_checkpoint(file: Path) -> State:
     if not file.is_file():
         raise InputError(f"There is no weights file {file}.")
+    whole_model = InputError(
+        f"{file} is damaged, or holds more than tensors, and unpickling could run code. If it is "
+        "a whole model that you trust, save its weights alone: "
+        "torch.save(model.state_dict(), 'weights.pt')"
+    )
     try:
-        if file.suffix.lower() == ".safetensors":
-            return load_file(file)
-        with torch.serialization.safe_globals([Namespace]):
-            saved: Any = torch.load(file, map_location="cpu", weights_only=True)
-    except (
-        pickle.UnpicklingError,
-        SafetensorError,
-        RuntimeError,
-        EOFError,
-        LookupError,
-        OSError,
-    ) as error:
-        raise InputError(
-            f"{file} is damaged, or holds more than tensors, and unpickling could run code. "
-            "If it is a whole model that you trust, save its weights alone: "
-            "torch.save(model.state_dict(), 'weights.pt')"
-        ) from error
+        saved = load_file(file) if file.suffix.lower() == ".safetensors" else _unpickle(file)
+    except (*DAMAGED, ValueError, TypeError) as error:
+        raise whole_model from error
     while isinstance(saved, Mapping):
         if saved and all(isinstance(value, Tensor) for value in saved.values()):
             return dict(saved)
-        saved = next((saved[key] for key in CONTAINERS if key in saved), None)
-    raise InputError(f"{file} holds no state dict, at its top or under {some(CONTAINERS)}.")
+        key = next((key for key in CONTAINERS if isinstance(saved.get(key), Mapping | _Inert)), "")
+        if key in AVERAGED:
+            progress.note(f"The averaged weights in {file.name}, `{key}`, were used.")
+        saved = saved.get(key)
+    if isinstance(saved, _Inert):
+        raise whole_model
+    raise InputError(f"{file} holds no state dict, at its top or under {some(CONTAINERS, 9)}.")
+
+
+def _unpickle(file: Path) -> Any:
+    """Settings beside the weights, such as Lightning's, come back as blanks."""
+    serialization = torch.serialization
+    named = serialization.get_unsafe_globals_in_checkpoint(file) if zipfile.is_zipfile(file) else []
+    blanks: list[Any] = [(_blank(name), name) for name in named]
+    with serialization.safe_globals(blanks or [Namespace]):
+        return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _blank(name: str) -> type:
+    """PyTorch fills only its own kinds of dict, so a mapping must come back as one of those."""
+    members: dict[str, Any] = (
+        {"__new__": lambda *_: OrderedDict()} if name.lower().endswith("dict") else {}
+    )
+    return type(name, (_Inert,), members)
 
 
 def unwrap(state: State, module: nn.Module) -> State:
-    """Strip the prefixes that DataParallel, Lightning and torch.compile add to every key."""
+    """Strip what DataParallel, torch.compile and a Lightning module put before the keys."""
     expected = module.state_dict().keys()
-    while not expected & state.keys() and state and all(WRAPPER.match(key) for key in state):
-        state = {key.split(".", 1)[1]: tensor for key, tensor in state.items()}
+    state = {key.replace("_orig_mod.", ""): tensor for key, tensor in state.items()}
+    first = next(iter(expected), "")
+    prefixes = [key.removesuffix(first) for key in state if f".{key}".endswith(f".{first}")]
+    for prefix in sorted(prefixes, key=len):
+        # A loss's weights may lie outside the model. Another layer's would be part of the answer.
+        outside = [tensor for key, tensor in state.items() if not key.startswith(prefix)]
+        if all(tensor.ndim <= 1 for tensor in outside):
+            return {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
     return state
 
 
 def load_strictly(module: nn.Module, state: State, origin: Path) -> None:
     expected = module.state_dict()
-    # Old checkpoints lack BatchNorm's step counter, which inference never reads.
-    state = {k: v for k, v in expected.items() if k.endswith("num_batches_tracked")} | state
+
+    def is_idle(key: str) -> bool:
+        return key.endswith("num_batches_tracked") or bool(AUXILIARY.match(key))
+
+    state = {key: tensor for key, tensor in state.items() if not is_idle(key)}
+    state |= {key: tensor for key, tensor in expected.items() if is_idle(key)}
     faults = {
         "missing": [key for key in expected if key not in state],
         "unexpected": [key for key in state if key not in expected],

@@ -8,11 +8,22 @@ from dataclasses import replace
 import numpy as np
 from timm.data import ImageNetInfo
 
+from compress.data.splits import loosely
 from compress.errors import InputError, some
 from compress.networks.head import with_outputs
 from compress.networks.network import Network
 
 IMAGENET_CLASSES = 1000
+
+
+class NearChance(InputError):
+    """The teacher's answers say nothing of the labels."""
+
+
+def named(network: Network) -> Network:
+    """With a name for every output, where no data gives any."""
+    names = [each[0] for each in _aliases(network)] or map(str, range(network.outputs))
+    return replace(network, labels=tuple(names))
 
 
 def match_classes(
@@ -62,9 +73,8 @@ def check_answers(labels: Sequence[str], targets: np.ndarray, guesses: np.ndarra
     chance = float(confusion.sum(axis=0) @ confusion.sum(axis=1)) / images**2
     # Where one class dominates, chance is high, and so no evidence against the teacher.
     if images >= 30 and right / images <= min(0.6, chance + 0.15 * (1 - chance)):
-        raise InputError(
-            f"The teacher is right on only {right} of {images} images, which is near chance. Check "
-            "its --weights, its preprocessing (--input-size, --mean, --std) and its --classes."
+        raise NearChance(
+            f"The teacher is right on only {right} of {images} images, which is near chance."
         )
 
 
@@ -83,12 +93,12 @@ def _find(classes: Sequence[str], aliases: list[list[str]]) -> list[int | None]:
     """The output that each class names, exactly or else loosely; None unless there is just one."""
 
     def loose(name: str) -> str:
-        return re.sub(r"[\s_-]+", " ", name).casefold()
+        return re.sub(r"[\s_-]+", " ", loosely(name))
 
-    exactly, loosely = defaultdict(set), defaultdict(set)
+    exactly, roughly = defaultdict(set), defaultdict(set)
     for row, names in enumerate(aliases):
         for name in names:
             exactly[name].add(row)
-            loosely[loose(name)].add(row)
-    found = [exactly[name] or loosely[loose(name)] for name in classes]
+            roughly[loose(name)].add(row)
+    found = [exactly[name] or roughly[loose(name)] for name in classes]
     return [min(rows) if len(rows) == 1 else None for rows in found]

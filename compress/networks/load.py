@@ -24,6 +24,8 @@ def load(name: str, options: ModelOptions, pretrained: bool = True) -> Network:
     else:
         channels = len(options.mean) if options.mean else None
         network = build(name, pretrained and not weights, channels)
+    if options.input_size:
+        network = network.at(options.input_size)
     network = replace(network, preprocess=_as_stated(network.preprocess, options))
     require_runs(network)
     if not runs(network, torch.channels_last):  # A `view` of a feature map needs the plain layout.
@@ -59,8 +61,6 @@ def _rebuild(folder: Path) -> Network:
 
 
 def _as_stated(preprocess: Preprocess, options: ModelOptions) -> Preprocess:
-    if options.input_size:
-        preprocess = preprocess.at(options.input_size)
     stated = options.model_dump(include={"resize", "interpolation"}, exclude_none=True)
     if resize := stated.get("resize"):
         stated["resize"] = resize[0] if len(resize) == 1 else tuple(resize)
@@ -80,4 +80,4 @@ def _with_weights(network: Network, file: Path) -> Network:
         labels = network.labels if len(network.labels) == len(head) else ()
         network = replace(with_new_head(network, len(head)), labels=labels)
     load_strictly(network.module, state, file)
-    return replace(network, trained=True)
+    return replace(network, trained=True, blank_head=False)

@@ -4,17 +4,19 @@ from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import torch
 from torch import Tensor, nn
 
+from compress import journal
 from compress.data.preprocess import Preprocess
 from compress.data.views import Views
 from compress.export.editing import Graph
 from compress.export.observe import activation_shapes, total_macs
 from compress.networks.interpreter import Interpreter
 from compress.networks.structure import Structure, read_structure
-from compress.shrink.plan import Plan
+from compress.shrink.plan import RESIZER, Plan
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,29 @@ class Network:
     blank_head: bool = False  # whether its last layer has yet to be fitted to its features
     credit: str | None = None  # source and licence of published weights
     layout: torch.memory_format = torch.channels_last  # the faster one, unless the module objects
+    members: tuple["Network", ...] = ()  # of an ensemble
+    protected: tuple[str, ...] = ()  # modules that keep their place and their channels
+
+    @cached_property
+    def identity(self) -> str:
+        """A digest of what it computes. Its answers stand for its code."""
+        tensors = (*self.module.state_dict().values(), self.logits(self.example()))
+        return journal.digest(
+            [self.architecture, self.preprocess, self.labels, self.plans, self.protected],
+            [self.trained, self.blank_head],
+            self.graph.write().SerializeToString() if self.graph else b"",
+            *(tensor.flatten().contiguous().view(torch.uint8).numpy().data for tensor in tensors),
+        )
+
+    @property
+    def lead(self) -> "Network":
+        """The network that students are cut from: itself, or an ensemble's first member."""
+        return self.members[0] if self.members else self
+
+    def protects(self, *modules: str) -> bool:
+        """Whether one of these holds a protected module, or lies within one."""
+        pairs = product((f"{name}." for name in modules), (f"{name}." for name in self.protected))
+        return any(one.startswith(other) or other.startswith(one) for one, other in pairs)
 
     @cached_property
     def structure(self) -> Structure:
@@ -67,7 +92,10 @@ class Network:
 
     def at(self, side: int) -> "Network":
         """The same weights at another input size."""
-        return replace(self, preprocess=self.preprocess.at(side))
+        resized = replace(self, preprocess=self.preprocess.at(side))
+        if resized.preprocess.size != self.preprocess.size and hasattr(self.module, RESIZER):
+            return resized.cut(Plan(size=resized.preprocess.size))
+        return resized
 
     def cut(self, plan: Plan) -> "Network":
         """The network after `plan`. It shares the tensors that the plan leaves whole."""

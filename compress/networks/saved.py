@@ -16,7 +16,7 @@ WEIGHTS = "weights.safetensors"
 
 
 class Description(BaseModel):
-    format: Literal[1, 2] = 2  # 1 is the same, with no plan that folds
+    format: Literal[1, 2, 3] = 3  # Earlier ones are the same, with fewer keys in a plan.
     architecture: str
     labels: tuple[str, ...]
     preprocess: Preprocess
@@ -25,6 +25,9 @@ class Description(BaseModel):
 
 
 def network_files(network: Network) -> dict[str, bytes]:
+    """None for a network that no name builds again."""
+    if network.graph or network.members:
+        return {}
     description = Description.model_validate(network, from_attributes=True)
     # Cloned, because safetensors refuses tensors that share memory.
     state = {key: value.contiguous().clone() for key, value in network.module.state_dict().items()}

@@ -38,7 +38,7 @@ class Layer:
 @dataclass(frozen=True)
 class Structure:
     layers: list[Layer]
-    blocks: list[str]  # modules that add something to their input, and so can be removed
+    blocks: list[str]  # modules that can be removed, most often because they add to their input
     gates: list[str]  # modules that scale their input, such as squeeze-and-excite
     exits: dict[str, list[str]]  # modules that the head could read, and the modules that would go
     stages: list[str]  # the module that ends each spatial size, in order
@@ -72,7 +72,7 @@ def read_structure(module: nn.Module, example: Tensor) -> Structure:
     layers = _layers(module, run, len(example))
     return Structure(
         layers=layers,
-        blocks=_bypassed(run, calls, "add"),
+        blocks=_bypassed(run, calls, "add") or _repeating(run, calls, layers),
         gates=_bypassed(run, calls, "mul"),
         exits=_exits(run, calls, layers),
         stages=_stages(run, calls),
@@ -150,6 +150,20 @@ def _bypassed(run: Trace, calls: list[Call], join: str) -> list[str]:
             blocks.append(call.name)
             claimed |= joins
     return blocks
+
+
+def _repeating(run: Trace, calls: list[Call], layers: list[Layer]) -> list[str]:
+    """In a network with no skips: the innermost modules on its trunk that keep a map's shape."""
+    trunk, found = _trunk(run), []
+    claimed: set[int] = set()
+    for call in calls:
+        inside = {layer.step for layer in layers if call.first <= layer.step <= call.output}
+        shape = run.operations[call.output].shape
+        repeats = run.operations[call.input].shape == shape and len(shape) == 4
+        if inside and repeats and {call.input, call.output} <= trunk and not inside & claimed:
+            found.append(call.name)
+            claimed |= inside
+    return found
 
 
 def _trunk(run: Trace) -> set[int]:

@@ -9,6 +9,7 @@ from PIL import Image
 
 from compress import progress
 from compress.pipeline.folder import own
+from compress.pipeline.objects import Objects
 from compress.pipeline.recipes import load_recipe
 from compress.pipeline.run import execute
 from compress.report.schema import Report
@@ -23,7 +24,7 @@ def demo(out: str | Path = "demo", **options: Any) -> Report:
     recipe = load_recipe(SHIPPED / "demo.yaml", given)
     own(recipe.out, recipe.overwrite)
     unpack_sample(recipe.data)
-    return execute(recipe)
+    return execute(recipe, Objects())
 
 
 def unpack_sample(folder: Path) -> None:

@@ -1,9 +1,11 @@
 """`eval`: the accuracy of an exported file."""
 
 from pathlib import Path
+from typing import Any
 
 from compress import progress
-from compress.data.folders import read_data, read_split, split_folders
+from compress.data.checks import readable, unseen
+from compress.data.read import labelled, list_data, read_data
 from compress.data.splits import Split
 from compress.errors import InputError
 from compress.export.runtime import Classifier, model_file
@@ -15,24 +17,29 @@ class Evaluation(Accuracy):
     images: int
 
 
-def evaluate(model: str | Path, data: str | Path, split: str | None = None) -> Evaluation:
-    """Score on `split`, or else test or val. One with no folder is drawn as `run` draws it."""
+def evaluate(model: str | Path, data: Any, split: str | None = None) -> Evaluation:
+    """Score on `split`, or else test or val. One that the data lacks is drawn as `run` draws it."""
     classifier = Classifier(model_file(model))
-    images = _images(Path(data).expanduser(), split).spelled_as(classifier.labels)
+    is_path = isinstance(data, str | Path)
+    images = labelled(_images(Path(data).expanduser() if is_path else data, split), "of the")
+    if not images:
+        raise InputError("The images have no labels to score against. `predict` needs none.")
+    images = images.spelled_as(classifier.labels)
     scores = accuracy(classifier.right(images), images.names)
-    return Evaluation(folder=str(data), images=len(images), **dict(scores))
+    return Evaluation(folder=str(data) if is_path else "data", images=len(images), **dict(scores))
 
 
-def _images(root: Path, split: str | None) -> Split:
-    if split not in (None, "train", "val", "test"):
-        raise InputError(f"--split takes train, val or test, not {split!r}.")
-    folders = split_folders(root)
-    if not folders and not split:
-        progress.say(
-            "Scoring every image. If the model was made from this folder, pass --split test."
-        )
-        return read_split(root)
-    if folder := folders.get(split) if split else folders.get("test") or folders.get("val"):
-        return read_split(folder)
-    held_out: Split = getattr(read_data(root), split or "test")
-    return held_out
+def _images(source: Any, wanted: str | None) -> Split:
+    order = ["train", "val", "test"]
+    if wanted not in (None, *order):
+        raise InputError(f"--split takes train, val or test, not {wanted!r}.")
+    splits = list_data(source).splits
+    if "" in splits and not wanted:
+        progress.say("Scoring every image. If the model was made from these, pass --split test.")
+        return readable(splits[""])
+    for name in [wanted] if wanted else ["test", "val"]:
+        if name in splits and splits[name].classes:
+            earlier = [splits[each] for each in order[: order.index(name)] if each in splits]
+            return unseen(readable(splits[name]), name, earlier)
+    drawn: Split = getattr(read_data(source), wanted or "test")
+    return drawn

@@ -1,13 +1,13 @@
 """How long a run needs after training, judged from the exports and inference before it."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from compress.clock import Clock
+from compress.data.source import Source
 from compress.export.runtime import BATCH, Classifier
 from compress.export.stage import Exported, export_checked
 from compress.networks.network import Network
-from compress.parallel import cores
+from compress.parallel import cores, each_chunk
 from compress.recipe import InputForm, Recipe
 from compress.targets.timing import timing_seconds
 
@@ -18,7 +18,7 @@ UNKNOWN_STUDENT = 0.005  # seconds an image on one core, decoding included
 
 @dataclass
 class Finishing:
-    sample: list[Path]
+    sample: list[Source]
     input_form: InputForm
     export_seconds: float = 0.0  # of the latest export
     paces: list[float] = field(
@@ -32,7 +32,11 @@ class Finishing:
 
         classifier, sample = Classifier(file.model), self.sample[: 2 * BATCH * cores()]
         watch = Clock()
-        classifier.logits(sample)
+        list(
+            each_chunk(
+                lambda part: classifier.run(network.preprocess.read(part)), sample, BATCH, "Timing"
+            )
+        )
         self.paces.append(watch.elapsed / len(sample))
         return file
 

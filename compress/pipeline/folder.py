@@ -1,15 +1,22 @@
 """The output folder: ours alone while we work, and never overwritten unasked."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from importlib import metadata
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from compress import journal
+from compress.data.checks import content
+from compress.data.source import Source
+from compress.data.splits import Data
 from compress.errors import InputError
+from compress.parallel import each_chunk
 from compress.recipe import Job
 
 MARKER = ".edge-compress"
+WORK = ".work"
 LOCK = ".edge-compress.lock"
 REPORT = "report.json"  # Written last, so it marks a finished result.
 RESULTS = (
@@ -47,6 +54,20 @@ def claim(job: Job, *sources: str | Path | None) -> Iterator[Path]:
         yield folder
 
 
+def resuming(job: Job, data: Data) -> AbstractContextManager[None]:
+    """Keep the job's work in its folder, while the images and this program stay the same."""
+
+    def contents(files: Sequence[Source]) -> str:
+        return journal.digest(*map(content, files))
+
+    splits = [
+        (split.names, list(each_chunk(contents, split.files, 256, "Reading images")))
+        for split in (data.train, data.val, data.test)
+    ]
+    versions = [metadata.version(name) for name in ("edge-compress", "torch", "onnxruntime")]
+    return journal.keeping(job.out / WORK, journal.digest(splits, versions), job.time)
+
+
 def own(folder: Path, overwrite: bool) -> None:
     if (
         folder.exists()
@@ -72,8 +93,8 @@ def own(folder: Path, overwrite: bool) -> None:
 def write_results(folder: Path, files: Mapping[str, bytes], report: str) -> None:
     """Nothing of an earlier result goes until all of the new one is on disk."""
     files = {**files, REPORT: report.encode()}
-    for name, content in files.items():
-        (folder / f".{name}.partial").write_bytes(content)
+    for name, stored in files.items():
+        (folder / f".{name}.partial").write_bytes(stored)
     for name in (REPORT, *RESULTS):
         (folder / name).unlink(missing_ok=True)
     for name in files:

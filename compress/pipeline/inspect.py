@@ -7,7 +7,9 @@ from pydantic import BaseModel
 from compress import progress
 from compress.data.preprocess import Preprocess
 from compress.export.graph import export
+from compress.networks.architectures import lending
 from compress.networks.load import load
+from compress.pipeline.objects import Objects
 from compress.pipeline.recipes import validate
 from compress.recipe import ModelOptions
 from compress.shrink.depth import removable_blocks
@@ -39,9 +41,12 @@ class Inspection(BaseModel):
     stages: list[str]
 
 
-def inspect(teacher: str, pretrained: bool = True, **options: Any) -> Inspection:
+def inspect(teacher: Any, pretrained: bool = True, **options: Any) -> Inspection:
     """`options` are those of `ModelOptions`, such as `weights` and `input_size`."""
-    network = load(teacher, validate(ModelOptions, options), pretrained)
+    objects = Objects()
+    name = objects.named({"teacher": teacher})["teacher"]
+    with lending(objects.modules):
+        network = load(name, validate(ModelOptions, options), pretrained)
     structure, cpu = network.structure, Cpu()
     with progress.task("Trying cuts"):
         groups, blocks = find_groups(network), removable_blocks(network)

@@ -5,7 +5,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from compress.data.checks import readable
 from compress.data.folders import image_files
+from compress.data.source import Source
+from compress.data.splits import UNLABELLED, Split
 from compress.errors import InputError
 from compress.export.runtime import Classifier, model_file, softmax
 
@@ -23,9 +26,12 @@ def predict(
     classifier = Classifier(model_file(model))
     given = [images] if isinstance(images, str | Path) else images
     paths = [Path(image).expanduser() for image in given]
-    files = [file for path in paths for file in (image_files(path) if path.is_dir() else [path])]
+    files: list[Source] = [
+        file for path in paths for file in (image_files(path) if path.is_dir() else [path])
+    ]
     if not files:
         raise InputError("Found no images. Name picture files, or a folder that holds some.")
+    files = readable(Split(files, [UNLABELLED] * len(files))).files
     predictions = []
     for file, row in zip(files, softmax(classifier.logits(files)), strict=True):
         likeliest = {classifier.labels[i]: float(row[i]) for i in (-row).argsort()[:top]}

@@ -26,7 +26,7 @@ def publish(state: RunState) -> Report:
         "teacher.onnx": teacher.model,
         "recipe.yaml": recipe_yaml.encode(),
         "report.html": render_page(report, recipe_yaml).encode(),
-        **({} if final.network.graph else network_files(final.network)),
+        **network_files(final.network),
     }
     write_results(state.recipe.out, files, report.model_dump_json(indent=2))
     return report
@@ -51,6 +51,7 @@ def _report(state: RunState) -> Report:
         out=str(recipe.out),
         speedup=teacher.latency.p50 / final.latency.p50,
         smaller=teacher.size_mb / final.size_mb,
+        labelled=state.labelled,
         drop=drop,
         within_budget=all(check.met for check in budget),
         budget=budget,

@@ -10,12 +10,14 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from compress.errors import InputError, did_you_mean
-from compress.recipe import DEFAULT_MAX_DROP, Options, Recipe
+from compress.recipe import Options, Recipe
 
 Schema = TypeVar("Schema", bound=Options)
 NAMED = Path(str(resources.files("compress.pipelines")))
 DEFAULT = "auto"
 LENGTHS = {"steps", "epochs"}
+PATHS = {"data", "weights", "student_weights", "teacher", "student", "assistant"}
+MOST_BYTES, MOST_VALUES = 1_000_000, 100_000
 
 
 def load_recipe(source: str | Path | None, overrides: Mapping[str, Any]) -> Recipe:
@@ -27,6 +29,8 @@ def load_recipe(source: str | Path | None, overrides: Mapping[str, Any]) -> Reci
             f"{source} is neither a file nor one of the recipes {', '.join(named)}."
             + did_you_mean(str(source), named)
         )
+    if file.stat().st_size > MOST_BYTES:
+        raise InputError(f"{file} is over 1 MB, so it is no recipe. Name a short YAML file.")
     values = parse_yaml(file.read_bytes(), str(file)) or {}
     if not isinstance(values, dict):
         raise InputError(
@@ -34,10 +38,7 @@ def load_recipe(source: str | Path | None, overrides: Mapping[str, Any]) -> Reci
         )
     if overrides.get("shrink"):  # The user has chosen the cut, which leaves nothing to search for.
         values.pop("search", None)
-    recipe = validate(Recipe, merge(_without_old_length(values, overrides), overrides))
-    if recipe.searches and not recipe.has_budget:
-        return recipe.model_copy(update={"max_drop": DEFAULT_MAX_DROP})
-    return recipe
+    return validate(Recipe, merge(_without_old_length(values, overrides), overrides))
 
 
 def _without_old_length(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,22 +55,33 @@ def _without_old_length(values: dict[str, Any], overrides: Mapping[str, Any]) ->
 def replayable(recipe: Recipe) -> dict[str, Any]:
     """The recipe's values with nothing that ties them to one moment or working folder."""
     values = recipe.model_dump(mode="json", exclude_none=True, exclude={"out", "overwrite", "time"})
-    for key in {
-        "data",
-        "weights",
-        "student_weights",
-        "teacher",
-        "student",
-        "assistant",
-    } & values.keys():
-        path, colon, factory = values[key].partition(".py:")
-        if (local := Path(path + colon[:-1]).expanduser()).exists():
-            values[key] = f"{local.resolve()}{colon[-1:]}{factory}"
+    for key in values.keys() & PATHS:
+        given = values[key]
+        values[key] = [*map(_absolute, given)] if isinstance(given, list) else _absolute(given)
     return {key: values[key] for key in ("format", "teacher")} | values
+
+
+def _absolute(name: str) -> str:
+    path, colon, factory = name.partition(".py:")
+    local = Path(path + colon[:-1]).expanduser()
+    return f"{local.resolve()}{colon[-1:]}{factory}" if local.exists() else name
 
 
 class _Loader(yaml.SafeLoader):
     """PyYAML lets a repeated key win silently, which would drop half of a section."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Aliases let a few lines stand for billions of values, or for a loop."""
+        pending, count = [node], 0
+        while pending:
+            if (count := count + 1) + len(pending) > MOST_VALUES:
+                raise yaml.YAMLError(f"it stands for more than {MOST_VALUES:,} values")
+            match pending.pop():
+                case yaml.MappingNode(value=pairs):
+                    pending += [part for pair in pairs for part in pair]
+                case yaml.SequenceNode(value=items):
+                    pending += items
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -85,7 +97,7 @@ class _Loader(yaml.SafeLoader):
 def parse_yaml(text: str | bytes, origin: str) -> Any:
     try:
         return yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{origin} is not valid YAML: {error}") from error
 
 

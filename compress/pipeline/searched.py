@@ -2,6 +2,7 @@
 
 from compress import progress
 from compress.pipeline.state import RunState
+from compress.recipe import Loss
 from compress.report.schema import Candidate
 from compress.search.assistant import find_assistant
 from compress.search.budget import Budget, Outcome
@@ -11,6 +12,7 @@ from compress.search.stage import Finalist, search
 from compress.search.student import Student
 from compress.search.validation import Validation
 from compress.search.workshop import Workshop
+from compress.targets.cpu import timed
 
 TEACHER_SHARE = 0.25
 VAL_SHARE = 0.08  # A slow teacher answers only part of `val`.
@@ -19,9 +21,10 @@ QAT_SHARE = 0.1  # kept back when integers are forced
 
 def search_for_student(state: RunState) -> None:
     recipe, views = state.recipe, state.views
-    assert recipe.search and recipe.distill
     origins = list(load_origins(recipe, state.teacher))
-    state.export("teacher", state.teacher)
+    state.export_teacher()
+    recipe = state.recipe
+    assert recipe.search and recipe.distill
     affordable = VAL_SHARE * state.clock.left / state.finishing.paces[0]
     state.val = state.sample_val(affordable)
     answers = state.check_teacher(state.val)
@@ -30,21 +33,27 @@ def search_for_student(state: RunState) -> None:
     )
     latency = LatencyModel.fit(state.target)
 
+    teacher_ms = _teacher_ms(state, latency)
+
     clock = state.clock.part(1 - QAT_SHARE * recipe.forces_integers, state.seconds_to_finish())
     if not (recipe.assistant or recipe.student) and (
-        assistant := find_assistant(origins, state.teacher, val, latency, recipe.max_drop)
+        assistant := find_assistant(origins, teacher_ms, val, latency, recipe.allowed_drop)
     ):
         state.chose(assistant=assistant.name)
         state.tutor = assistant.network
-    teacher = state.prepare_teacher(recipe.distill, clock.part(TEACHER_SHARE))
-    budget = Budget(recipe.max_drop, recipe.latency, recipe.size)
+    options = recipe.distill
+    if not state.tutor.lead.structure.stages:  # With no feature maps, its answers must do.
+        loss = options.loss.model_dump(include={"labels", "kd"})
+        options = options.model_copy(update={"loss": Loss(**loss)})
+    teacher = state.prepare_teacher(options, clock.part(TEACHER_SHARE))
+    budget = Budget(recipe.allowed_drop, recipe.latency, recipe.size)
     shop = Workshop(
-        recipe, recipe.distill, budget, teacher, views, val, state.target, latency, state.device
+        recipe, options, budget, teacher, views, val, state.target, latency, state.device
     )
-    finalist = search(shop, origins, latency(state.teacher.structure.layers), clock)
+    finalist = search(shop, origins, teacher_ms, clock)
     state.chose(search=None, shrink=None)
 
-    if not _beats_teacher(state, shop, finalist):
+    if not finalist or not _beats_teacher(state, shop, finalist):
         state.candidates = [_describe(shop, student, None) for student in shop.students]
         state.chose(student=None, student_weights=None, assistant=None, distill=None)
         state.quantize()
@@ -52,13 +61,23 @@ def search_for_student(state: RunState) -> None:
     student = finalist.student
     assert student.file
     state.candidates = [_describe(shop, each, finalist) for each in shop.students]
+    if student.origin.name != recipe.student:
+        state.chose(protect=[])  # It names the teacher's modules.
     cached = teacher.views_an_image if teacher else 0
-    distill = recipe.distill.model_copy(update={"views": cached})
+    distill = options.model_copy(update={"views": cached})
     state.chose(student=student.origin.name, distill=distill, rounds=student.rounds)
     state.losses = student.losses
     state.note_teaching(teacher)
     state.files["distilled"] = student.file
     state.ship(shop.quantizer(student.file), finalist.variant, student.variants)
+
+
+def _teacher_ms(state: RunState, latency: LatencyModel) -> float:
+    """As the latency model reads it, unless that knows too few of its layers."""
+    structure = state.teacher.structure
+    if 2 * sum(layer.macs for layer in structure.layers) > structure.macs:
+        return latency(structure.layers)
+    return timed(state.target, [state.files["teacher"].model])[0].p50
 
 
 def _beats_teacher(state: RunState, shop: Workshop, finalist: Finalist) -> bool:
@@ -74,9 +93,9 @@ def _beats_teacher(state: RunState, shop: Workshop, finalist: Finalist) -> bool:
             "More --time, more training images or a larger --max-drop would help."
         )
         return False
-    if standing.ms > 0.5 * shop.latency(state.teacher.structure.layers):
-        teacher, student = state.target.measure(
-            [state.files["teacher"].model, finalist.variant.model]
+    if standing.ms > 0.5 * _teacher_ms(state, shop.latency):
+        teacher, student = timed(
+            state.target, [state.files["teacher"].model, finalist.variant.model]
         )
         if student.p50 >= teacher.p50:
             progress.note("No student was faster than the teacher, which was quantized instead.")

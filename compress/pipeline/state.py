@@ -7,23 +7,22 @@ import numpy as np
 
 from compress import progress
 from compress.clock import Clock
-from compress.data.splits import Data, Split
+from compress.data.splits import UNLABELLED, Data, Split
 from compress.data.views import Views
 from compress.distill.device import CPU, choose_device
 from compress.distill.stage import prepare_teacher
 from compress.distill.teacher import Teacher
 from compress.errors import InputError
-from compress.export.runtime import Classifier
 from compress.export.stage import Exported
-from compress.networks.classes import check_answers, require_classes
-from compress.networks.load import load
 from compress.networks.network import Network
 from compress.networks.students import load_student
+from compress.networks.teachers import check_teacher, guessed, load_teacher
 from compress.pipeline.finishing import Finishing
 from compress.quantize.forms import CHECK_IMAGES
 from compress.quantize.stage import Quantizer, Variant
-from compress.recipe import Augment, Distill, Recipe
+from compress.recipe import DEFAULT_MAX_DROP, DEFAULT_MIN_AGREEMENT, Augment, Distill, Recipe
 from compress.report.schema import Candidate, Form
+from compress.shrink.head_fit import probe_count
 from compress.targets.cpu import Cpu
 
 MOST_VAL_IMAGES = 2000
@@ -32,11 +31,12 @@ SCORING_SECONDS = 6  # for one form on val
 
 class RunState:
     def __init__(self, recipe: Recipe, data: Data, clock: Clock, notes: list[str]) -> None:
-        self.recipe = recipe  # Each choice is written into it as it is made.
+        self.recipe = _with_budget(recipe, data)  # Each choice is written into it as it is made.
         self.data = data
         self.clock = clock
         self.notes = notes
-        self.teacher = _load_teacher(recipe, data)
+        self.labelled = bool(data.test.classes) and recipe.min_agreement is None
+        self.teacher = load_teacher(recipe, data.classes)
         self.tutor = _load_assistant(recipe, self.teacher) or self.teacher  # It gives the targets.
         self.device = choose_device(recipe.device, self.tutor) if recipe.distill else CPU
         augment = recipe.distill.augment if recipe.distill else Augment()
@@ -60,13 +60,23 @@ class RunState:
     def export(self, stage: str, network: Network) -> None:
         self.files[stage] = self.finishing.export(network, stage)
 
+    def export_teacher(self) -> None:
+        """Its answers then stand in for any labels that are missing, or that do not count."""
+        self.export("teacher", self.teacher)
+        model, data = self.files["teacher"].model, self.data
+        probed = self.views.split.take(range(probe_count(self.teacher, self.views)))
+        if UNLABELLED in probed.names:
+            guesses = guessed(model, probed).names
+            names = [name or guess for name, guess in zip(probed.names, guesses, strict=True)]
+            self.views.probed = replace(probed, names=names)
+        if not self.labelled:
+            if data.val.classes:
+                self.check_teacher(data.val.evenly(CHECK_IMAGES))
+            self.val = guessed(model, self.val)
+            self.data = replace(data, val=self.val, test=guessed(model, data.test))
+
     def check_teacher(self, images: Split) -> np.ndarray:
-        """Its logits on `images`, once they show that it is being used as it was trained."""
-        logits = Classifier(self.files["teacher"].model).logits(
-            images.files, "Checking the teacher"
-        )
-        check_answers(self.teacher.labels, images.targets(self.teacher.labels), logits.argmax(1))
-        return logits
+        return check_teacher(self.files["teacher"].model, images)
 
     def prepare_teacher(self, options: Distill, clock: Clock) -> Teacher | None:
         return prepare_teacher(self.tutor, self.views, options, clock, self.recipe.out, self.device)
@@ -118,23 +128,21 @@ class RunState:
         return self.finishing.seconds_to_publish(self.recipe, len(self.val), len(self.data.test))
 
 
-def _load_teacher(recipe: Recipe, data: Data) -> Network:
-    teacher = load(recipe.teacher, recipe)
-    if not teacher.trained:
+def _with_budget(recipe: Recipe, data: Data) -> Recipe:
+    """With the default budget of a search, once it is known to suit the data."""
+    loss = recipe.distill and recipe.distill.loss
+    if loss and not (data.train.classes or loss.kd):
+        raise InputError("The training images have no labels, so give distill.loss.kd a weight.")
+    if recipe.max_drop is not None and not data.test.classes:
         raise InputError(
-            f"{recipe.teacher} has no weights of its own. Pass --weights, or train it with "
-            "`edge-compress teach`."
+            "The images have no labels to measure a drop against. Give --min-agreement, the "
+            "percent of them on which the student must agree with the teacher."
         )
-    if (
-        teacher.graph
-        and (recipe.searches or recipe.shrink or recipe.distill)
-        and not recipe.student
-    ):
-        raise InputError(
-            f"{recipe.teacher} is an ONNX file, which cannot be pruned. Quantize it with "
-            "`run quantize`, or let it teach with `run kd --student MODEL`."
-        )
-    return require_classes(teacher, data.classes, recipe.keep_classes or bool(teacher.graph))
+    if recipe.has_budget or not recipe.searches:
+        return recipe
+    if data.test.classes:
+        return recipe.model_copy(update={"max_drop": DEFAULT_MAX_DROP})
+    return recipe.model_copy(update={"min_agreement": DEFAULT_MIN_AGREEMENT})
 
 
 def _load_assistant(recipe: Recipe, teacher: Network) -> Network | None:

@@ -6,20 +6,24 @@ import torch
 from pydantic import BaseModel
 
 from compress import progress
-from compress.clock import Clock
-from compress.data.folders import read_data
+from compress.clock import Clock, now
+from compress.data.read import read_data
+from compress.data.splits import Data
 from compress.data.views import Views
 from compress.distill.device import choose_device
 from compress.distill.stage import distill
+from compress.errors import InputError
 from compress.export.runtime import Classifier
+from compress.networks.architectures import lending
 from compress.networks.load import load
 from compress.networks.saved import network_files
 from compress.networks.students import with_labels
 from compress.pipeline.allocator import keep_freed_memory
 from compress.pipeline.finishing import Finishing
-from compress.pipeline.folder import claim, write_results
+from compress.pipeline.folder import claim, resuming, write_results
+from compress.pipeline.objects import Objects
 from compress.pipeline.recipes import validate
-from compress.recipe import DEFAULT_SECONDS, Distill, Lesson
+from compress.recipe import Distill, Lesson
 from compress.shrink.head_fit import fit_head
 
 # From scratch a network needs long strides; published weights would be ruined by them.
@@ -39,39 +43,46 @@ class Taught(BaseModel):
 
 def teach(**options: Any) -> Taught:
     """Write a folder that `run` takes as its teacher. `options` are those of `Lesson`."""
-    lesson = validate(Lesson, options)
-    clock = Clock.for_command(lesson.time or DEFAULT_SECONDS)
-    with claim(lesson, lesson.model, lesson.weights), progress.taking_notes() as notes:
+    objects, begun = Objects(), now()
+    lesson = validate(Lesson, objects.named(options))
+    with claim(lesson, lesson.model, lesson.weights), progress.taking_notes():
         keep_freed_memory()
         torch.manual_seed(lesson.seed)
-        data = read_data(lesson.data)
-        network = load(lesson.model, lesson, lesson.pretrained)
-        device = choose_device(lesson.device, network)
-        views = Views(data.train, network.preprocess, lesson.train.augment, lesson.seed, lesson.out)
-        network = with_labels(network, data.classes)
-        if network.blank_head:
-            network = fit_head(network, views)
+        data = read_data(objects.source(lesson.data), lesson.out)
+        if not data.train.classes:
+            raise InputError("`teach` needs labels. Put the images in one folder a class.")
+        with lending(objects.modules), resuming(lesson, data):
+            return _teach(lesson, data, Clock.for_command(lesson.time, begun))
 
-        # A network that cannot be exported is no use to `run`, so find that out first.
-        finishing = Finishing(data.val.files, "float")
-        finishing.export(network, "untrained")
-        budget = clock.part(reserve=finishing.seconds_to_score(len(data.val)))
 
-        rate = FINE_TUNING_RATE if network.trained else SCRATCH_RATE
-        stated = lesson.train.model_dump(exclude_unset=True)
-        training = Distill.model_validate({"learning_rate": rate, "loss": {"labels": 1}, **stated})
-        result, _ = distill(None, network, views, training, budget, device)
+def _teach(lesson: Lesson, data: Data, clock: Clock) -> Taught:
+    network = load(lesson.model, lesson, lesson.pretrained)
+    device = choose_device(lesson.device, network)
+    views = Views(data.train, network.preprocess, lesson.train.augment, lesson.seed, lesson.out)
+    network = with_labels(network, data.classes)
+    if network.blank_head:
+        network = fit_head(network, views)
 
-        model = finishing.export(result.network, "teacher").model
-        taught = Taught(
-            out=str(lesson.out),
-            val_images=len(data.val),
-            val_top1=100 * Classifier(model).right(data.val, "Scoring on val").mean(),
-            steps=len(result.losses),
-            learning_rate=training.learning_rate,
-            notes=notes,
-            seconds=clock.elapsed,
-        )
-        files = {"model.onnx": model, **network_files(result.network)}
-        write_results(lesson.out, files, taught.model_dump_json(indent=2))
-        return taught
+    # A network that cannot be exported is no use to `run`, so find that out first.
+    finishing = Finishing(data.val.files, "float")
+    finishing.export(network, "untrained")
+    budget = clock.part(reserve=finishing.seconds_to_score(len(data.val)))
+
+    rate = FINE_TUNING_RATE if network.trained else SCRATCH_RATE
+    stated = lesson.train.model_dump(exclude_unset=True)
+    training = Distill.model_validate({"learning_rate": rate, "loss": {"labels": 1}, **stated})
+    result, _ = distill(None, network, views, training, budget, device)
+
+    model = finishing.export(result.network, "teacher").model
+    taught = Taught(
+        out=str(lesson.out),
+        val_images=len(data.val),
+        val_top1=100 * Classifier(model).right(data.val, "Scoring on val").mean(),
+        steps=len(result.losses),
+        learning_rate=training.learning_rate,
+        notes=progress.notes(),
+        seconds=clock.elapsed,
+    )
+    files = {"model.onnx": model, **network_files(result.network)}
+    write_results(lesson.out, files, taught.model_dump_json(indent=2))
+    return taught

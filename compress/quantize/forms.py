@@ -2,12 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
+from compress import journal
+from compress.data.source import Source
 from compress.export.editing import Graph
 from compress.export.graph import finish
 from compress.export.pixels import takes_pixels, taking_floats, taking_pixels
@@ -44,8 +45,8 @@ class Converter:
     def __init__(
         self,
         model: bytes,
-        calibration: Sequence[Path],
-        val: Sequence[Path],
+        calibration: Sequence[Source],
+        val: Sequence[Source],
         budget: float,
         least: float,
     ) -> None:
@@ -60,6 +61,13 @@ class Converter:
     def convert(self, precision: Precision) -> Converted:
         if precision == "float32":
             return Converted(self.model)
+        inputs: list[object] = [self.model, precision, list(map(str, self._calibration))]
+        inputs += [list(map(str, self._check)), self.allowed, self.least] * (precision == "mixed")
+        return Converted(
+            *journal.kept("form", lambda: inputs, lambda _: astuple(self._convert(precision)))
+        )
+
+    def _convert(self, precision: Precision) -> Converted:
         if precision == "int8-weights":
             return Converted(self.as_file(quantize_weights(self._graph, self._images)))
         return self._mixed() if precision == "mixed" else self._with(self._found.mixer.integers(0))

@@ -21,7 +21,7 @@ from compress.quantize.forms import Converted, Converter, expected_drop
 from compress.quantize.kernels import operator_counts
 from compress.recipe import Precision, Recipe
 from compress.report.schema import Form
-from compress.targets.cpu import Cpu
+from compress.targets.cpu import Cpu, timed
 
 SPEED_TIE = 1.03
 FEWEST_QAT_SECONDS = 20
@@ -65,8 +65,8 @@ class Quantizer:
 
         # Once it is loaded, int8-weights is the float graph. A second timing would only add noise.
         graphs = [each.model if each.integer_share else self.file.model for each in made.values()]
-        timed = list(dict.fromkeys(graphs))
-        latencies = dict(zip(timed, self.target.measure(timed), strict=True))
+        distinct = list(dict.fromkeys(graphs))
+        latencies = dict(zip(distinct, timed(self.target, distinct), strict=True))
         return [
             self._scored(precision, converted, latencies[graph].p50)
             for (precision, converted), graph in zip(made.items(), graphs, strict=True)

@@ -12,7 +12,7 @@ COLLAPSE = 15  # points of recall
 
 def check_budget(recipe: Recipe, drop: Drop, final: Stage) -> list[Check]:
     lines = (
-        ("max_drop", recipe.max_drop, drop.points, "More --time or more val images would help."),
+        ("max_drop", recipe.allowed_drop, drop.points, "More --time or val images would help."),
         (
             "latency",
             recipe.latency,
@@ -31,6 +31,8 @@ def check_budget(recipe: Recipe, drop: Drop, final: Stage) -> list[Check]:
         if limit is not None:
             met = measured <= limit
             remarks = [_doubt(drop, limit) * (name == "max_drop"), cure * (not met)]
+            if name == "max_drop" and recipe.min_agreement is not None:
+                name, limit, measured = "min_agreement", recipe.min_agreement, 100 - measured
             line = {"name": name, "limit": limit, "measured": measured, "met": met}
             checks.append(Check.model_validate(line | {"remark": " ".join(remarks).strip()}))
     return checks

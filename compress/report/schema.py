@@ -59,7 +59,7 @@ class Candidate(BaseModel):
 class Check(BaseModel):
     """One line of the budget."""
 
-    name: Literal["max_drop", "latency", "size"]
+    name: Literal["max_drop", "min_agreement", "latency", "size"]
     limit: float
     measured: float
     met: bool
@@ -71,6 +71,7 @@ class Report(BaseModel):
     out: str
     speedup: float
     smaller: float
+    labelled: bool  # If not, every accuracy is agreement with the teacher.
     drop: Drop
     within_budget: bool
     budget: list[Check]
@@ -92,8 +93,13 @@ class Report(BaseModel):
     def verdict(self) -> str:
         drop = self.drop
         metric = "mean recall" if self.recipe["metric"] == "balanced" else "top-1"
+        gain = f"{self.speedup:.1f}x the teacher's speed and {self.smaller:.1f}x smaller"
+        if not self.labelled:
+            return (
+                f"{gain}, with the teacher's answer on {100 - drop.points:.1f}% of {drop.images:,} "
+                f"test images (95% interval {100 - drop.high:.1f} to {100 - max(0, drop.low):.1f})."
+            )
         return (
-            f"{self.speedup:.1f}x the teacher's speed and {self.smaller:.1f}x smaller, "
-            f"for a drop of {drop.points:z.1f} points of {metric} "
+            f"{gain}, for a drop of {drop.points:z.1f} points of {metric} "
             f"(95% interval {drop.low:z.1f} to {drop.high:.1f}, on {drop.images:,} test images)."
         )

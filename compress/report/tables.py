@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from compress.report.schema import Check, Form, Report
 
-BUDGET_UNITS = {"max_drop": "points", "latency": "ms", "size": "MB"}
+BUDGET_UNITS = {"max_drop": "points", "min_agreement": "percent", "latency": "ms", "size": "MB"}
 
 
 class Table(NamedTuple):
@@ -25,7 +25,17 @@ def count(value: float) -> str:
 
 
 def stage_table(report: Report) -> Table:
-    columns = ["Stage", "Input", "Top-1", "p50 ms", "p90", "p99", "MB", "Params", "MACs"]
+    columns = [
+        "Stage",
+        "Input",
+        "Top-1" if report.labelled else "Agrees",
+        "p50 ms",
+        "p90",
+        "p99",
+        "MB",
+        "Params",
+        "MACs",
+    ]
     rows = [
         [
             stage.name,

@@ -1,6 +1,5 @@
 """Finding a cheaper network that can teach in the teacher's place."""
 
-from compress.networks.network import Network
 from compress.search.latency import LatencyModel
 from compress.search.origins import Origin
 from compress.search.validation import Validation
@@ -11,7 +10,7 @@ MOST_DROP = 0.5  # points
 
 def find_assistant(
     origins: list[Origin],
-    teacher: Network,
+    teacher_ms: float,
     val: Validation,
     latency: LatencyModel,
     max_drop: float | None,
@@ -20,7 +19,7 @@ def find_assistant(
 
     It answers many more views in the same time, and its features are those of its own students.
     """
-    affordable = MOST_COST * latency(teacher.structure.layers)
+    affordable = MOST_COST * teacher_ms
     allowed = MOST_DROP if max_drop is None else min(MOST_DROP, max_drop / 2)
     for origin in origins:
         network = origin.network

@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from compress.export.graph import OPSET, finish
 from compress.networks.structure import Layer
-from compress.targets.cpu import Cpu
+from compress.targets.cpu import Cpu, timed
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class LatencyModel:
     @classmethod
     def fit(cls, target: Cpu) -> Self:
         chains = _chains()
-        times = np.array([latency.p50 for latency in target.measure([_graph(c) for c in chains])])
+        times = np.array([latency.p50 for latency in timed(target, [_graph(c) for c in chains])])
         # Divided by the times, so that it is the relative error that is least.
         work = np.array([sum(map(_features, chain)) for chain in chains]) / times[:, None]
         work, scale = work / work.max(axis=0), work.max(axis=0)

@@ -13,7 +13,7 @@ from compress.data.views import Views
 from compress.distill.features import forward
 from compress.errors import DownloadError
 from compress.networks.network import Network, runs
-from compress.networks.students import load_student
+from compress.networks.students import load_student, protected
 from compress.recipe import Recipe
 from compress.search.latency import LatencyModel
 from compress.search.referee import Verdict
@@ -60,7 +60,7 @@ def load_origins(recipe: Recipe, teacher: Network) -> Iterator[Origin]:
         student = load_student(
             recipe.student, teacher, recipe.student_weights, recipe.pretrained, recipe.seed
         )
-        yield _origin(recipe.student, student)
+        yield _origin(recipe.student, protected(student, recipe.protect))
         return
     listed = dict.fromkeys([*recipe.search.candidates, *recipe.search.more_candidates])
     for name in listed if recipe.pretrained else ():
@@ -68,7 +68,8 @@ def load_origins(recipe: Recipe, teacher: Network) -> Iterator[Origin]:
             yield _origin(name, load_student(name, teacher, seed=recipe.seed))
         except DownloadError:
             progress.note(f"{name} could not be downloaded, so the search went on without it.")
-    yield _origin(None, teacher)
+    if teacher.lead.structure.layers:  # An ONNX file has none that can be cut.
+        yield _origin(None, protected(teacher.lead, recipe.protect))
 
 
 def _origin(name: str | None, network: Network) -> Origin:
@@ -115,10 +116,9 @@ def scout(
                 rows.append([*(each.mean((2, 3)) for each in maps), read.pop(), logits])
         return [torch.cat(column) for column in zip(*rows, strict=True)]
 
-    chosen = probe_views(network, views)
+    chosen, labels = probe_views(network, views)
     *train, _ = features(network.render(views, part.tolist()) for part in chosen.split(32))
     *held_out, own_logits = features(val)
-    labels = torch.from_numpy(views.split.targets(network.labels))[chosen]
     wanted = F.one_hot(labels, network.outputs).float()
     answers = [_probe(x, wanted, unseen) for x, unseen in zip(train, held_out, strict=True)]
     if not network.blank_head:

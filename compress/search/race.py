@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from compress import progress
 from compress.clock import Clock
-from compress.search.budget import INT8_GAIN, POINTS_A_DOUBLING, Budget, Standing
+from compress.search.budget import INT8_GAIN, POINTS_A_DOUBLING, Budget
 from compress.search.origins import PROBE_OPTIMISM, Origin, Start, nearest_side
 from compress.search.student import Student
 from compress.search.workshop import Workshop
@@ -26,14 +26,18 @@ def race(
     """One start of each origin, then other input sizes; the most promising comes back first."""
     budget = shop.budget
     racers: list[Student] = []
+    guessed = [origin for origin in origins if _gains_from_int8(shop, origin)]
+    for origin in guessed:
+        origin.speed = 1 / INT8_GAIN
 
     def enter(origin: Origin, start: Start) -> None:
-        racer = shop.begin(origin, start, most_ms, heat)
-        is_new = all(other.origin is not origin for other in racers)
-        if is_new and _int8_matters(shop, racer, racers):
-            shop.measure(racer)
-        racers.append(racer)
+        racers.append(shop.begin(origin, start, most_ms, heat))
         racers.sort(key=lambda racer: budget.promise(racer.standing))
+        # A lead that rests on a guess about int8 is worth an export and a calibration.
+        while (leader := racers[0]).origin in guessed:
+            guessed.remove(leader.origin)
+            shop.measure(leader)
+            racers.sort(key=lambda racer: budget.promise(racer.standing))
 
     teacher_is_near = any(_is_near_teacher(shop, origin, most_ms) for origin in origins)
     for origin in origins:
@@ -44,12 +48,19 @@ def race(
         to_beat = HEADROOM**2 * most_ms if doubted else math.inf
         if racers and not budget.limits_cost and budget.within_reach(racers[0].standing):
             to_beat = min(to_beat, RIVAL * racers[0].standing.ms)
-        if start := _first_start(shop, origin, most_ms, to_beat, doubted):
-            enter(origin, start)
-        else:
-            progress.say(f"Not racing {origin}: it is too slow at any size that may do.")
+        try:
+            if start := _first_start(shop, origin, most_ms, to_beat, doubted):
+                enter(origin, start)
+            else:
+                progress.say(f"Not racing {origin}: it is too slow at any size that may do.")
+        except OSError:
+            raise
+        except Exception as error:  # An unknown architecture can fail in any way.
+            if shop.recipe.student:
+                raise
+            progress.note(f"No student could be cut from {origin}: {error}")
 
-    while clock.left > heat:
+    while racers and clock.left > heat:
         tried = [(racer.origin, racer.side) for racer in racers]
         untried = [
             (origin, side)
@@ -68,14 +79,9 @@ def _is_near_teacher(shop: Workshop, origin: Origin, most_ms: float) -> bool:
     return origin.name is None and shop.whole_ms(origin, origin.sides[-1]) <= MILD * most_ms
 
 
-def _int8_matters(shop: Workshop, racer: Student, others: list[Student]) -> bool:
-    """Whether to spend an export and a calibration on learning what int8 does to its origin."""
-    if shop.recipe.precision != "auto":
-        return shop.recipe.forces_integers
-    verdict, ms, mb = racer.standing
-    hoped = shop.budget.promise(Standing(verdict, ms / INT8_GAIN, mb))
-    would_lead = all(hoped < shop.budget.promise(other.standing) for other in others)
-    return would_lead and not racer.network.structure.kinds & SMOOTH
+def _gains_from_int8(shop: Workshop, origin: Origin) -> bool:
+    allowed = "int8" in shop.recipe.precisions or shop.recipe.forces_integers
+    return allowed and not origin.network.structure.kinds & SMOOTH
 
 
 def _openings(budget: Budget, racers: list[Student]) -> Iterator[tuple[Origin, int]]:

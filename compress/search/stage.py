@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from compress import progress
 from compress.clock import Clock
 from compress.parallel import cores
 from compress.quantize.stage import Variant, fastest
@@ -30,7 +31,9 @@ class Finalist(NamedTuple):
     variant: Variant
 
 
-def search(shop: Workshop, origins: list[Origin], teacher_ms: float, clock: Clock) -> Finalist:
+def search(
+    shop: Workshop, origins: list[Origin], teacher_ms: float, clock: Clock
+) -> Finalist | None:
     trainable = 1e3 * clock.left * cores() / (TRAINING_COST * FEWEST_IMAGES)
     trainable *= shop.target.batch / shop.target.threads
     trainable *= 1 if shop.device.type == "cpu" else GPU_GAIN
@@ -39,6 +42,9 @@ def search(shop: Workshop, origins: list[Origin], teacher_ms: float, clock: Cloc
     else:
         most_ms = min(trainable, teacher_ms / 2)
     racers = race(shop, origins, most_ms, HEAT_SHARE * clock.left, clock.part(RACE_SHARE))
+    if not racers:
+        progress.note("No network could be made a student, so the teacher was quantized instead.")
+        return None
     if shop.budget.limits_cost:
         _fit_and_train(shop, racers[0], clock)
     else:

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from compress import journal
 from compress.data.splits import Split
 from compress.networks.network import Network
-from compress.parallel import map_chunks
+from compress.parallel import each_chunk
 from compress.search.referee import Referee, Verdict
 
 BATCH = 16
@@ -40,7 +41,11 @@ class Validation:
         return replace(self, images=images, answers=self.answers[:ROUGH_IMAGES])
 
     def judge(self, network: Network) -> Verdict:
-        logits = torch.cat([network.logits(batch) for batch in self.batches(network)])
+        logits = journal.kept(
+            "verdict",
+            lambda: [network.identity, len(self.images)],
+            lambda _: torch.cat([network.logits(batch) for batch in self.batches(network)]),
+        )
         return self.referee.judge(logits.numpy())
 
     def batches(self, network: Network) -> Iterator[Tensor]:
@@ -48,7 +53,7 @@ class Validation:
         key = preprocess.resize, preprocess.size, preprocess.interpolation, preprocess.channels
         if (pixels := self._pixels.pop(key, None)) is None:
             pixels = np.concatenate(
-                map_chunks(preprocess.read, self.images.files, 32, "Reading val")
+                list(each_chunk(preprocess.read, self.images.files, 32, "Reading val"))
             )
         self._pixels = dict([*self._pixels.items(), (key, pixels)][-SIZES_KEPT:])
         for start in range(0, len(pixels), BATCH):

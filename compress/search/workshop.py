@@ -1,11 +1,12 @@
 """What the search can do to a student: cut it, train it, judge it, measure it."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
+from typing import Any
 
 import torch
 
-from compress import progress
+from compress import journal, progress
 from compress.clock import Clock
 from compress.data.views import Views
 from compress.distill.stage import distill
@@ -54,17 +55,20 @@ class Workshop:
         return self.latency(origin.network.at(side).structure.layers)
 
     def scout(self, origin: Origin, side: int) -> Start:
-        if side not in origin.starts:
+        network, val = origin.network.at(side), self.val.sample
+        given = self.latency, self.budget.fast_enough
+
+        def work(_: journal.Step) -> tuple[Any, ...]:
             with progress.task(f"Probing {origin} at {side} px"):
-                network = origin.network.at(side)
-                origin.starts[side] = scout(
-                    network,
-                    self.views,
-                    self.val.sample.batches(network),
-                    self.val.sample.referee.judge,
-                    self.latency,
-                    self.budget.fast_enough,
-                )
+                batches = val.batches(network)
+                return astuple(scout(network, self.views, batches, val.referee.judge, *given))
+
+        def inputs() -> list[object]:
+            costs = self.latency.rates.tolist(), self.budget.fast_enough
+            return [network.identity, self.views.identity, val.images.names, val.balanced, costs]
+
+        if side not in origin.starts:
+            origin.starts[side] = Start(*journal.kept("probe", inputs, work))
         return origin.starts[side]
 
     def begin(self, origin: Origin, start: Start, most_ms: float, seconds: float) -> Student:

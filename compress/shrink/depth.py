@@ -14,10 +14,17 @@ from compress.shrink.plan import Plan
 
 def removable_blocks(network: Network) -> list[str]:
     """The blocks and gates whose parent can call something plain in their place."""
-    names = [*network.structure.blocks, *network.structure.gates]
+    found = *network.structure.blocks, *network.structure.gates
+    names = [name for name in found if not network.protects(name)]
     if runs(network.cut(Plan(drop=names))):
         return names
     return [name for name in names if runs(network.cut(Plan(drop=[name])))]
+
+
+def dropping(network: Network, blocks: list[str]) -> Plan:
+    """A layer that stands alone as a block takes its norm with it."""
+    norms = [layer.norm for layer in network.structure.layers if layer.name in blocks]
+    return Plan(drop=[*blocks, *filter(None, norms)])
 
 
 def rank_blocks(
@@ -31,7 +38,7 @@ def rank_blocks(
     whole = answers(network)
 
     def price(block: str) -> float:
-        without = answers(network.cut(Plan(drop=[block])))
+        without = answers(network.cut(dropping(network, [block])))
         divergence = F.kl_div(without, whole, reduction="batchmean", log_target=True).item()
         return divergence / (1e-12 + sum(map(cost, network.structure.within(block))))
 
@@ -43,6 +50,8 @@ def ended_at(network: Network, exit: str) -> Network | None:
     structure = network.structure
     head, width = structure.layers[-1].name, structure.modules[exit][1]
     if width > network.module.get_parameter(f"{head}.weight").shape[1]:
+        return None
+    if network.protects(head, *structure.exits[exit]):
         return None
     ended = network.cut(Plan(drop=structure.exits[exit], inputs={head: list(range(width))}))
     return replace(ended, blank_head=True) if runs(ended) else None

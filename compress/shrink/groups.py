@@ -1,13 +1,10 @@
-"""Channels that must be removed together, from Torch-Pruning's dependency graph.
+"""Finding a network's groups: from Torch-Pruning's dependency graph, and its attention.
 
 The graph only proposes groups. We cut the tensors ourselves, and trust a group once a trial cut
 has shown that it is right.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -16,46 +13,21 @@ from torch import Tensor, nn
 
 from compress.networks.network import Network
 from compress.networks.structure import Weighted
-from compress.shrink.plan import Channelwise, Plan, is_depthwise, sharing_tensors
-
-
-@dataclass(frozen=True)
-class Axis:
-    """Where a group's channels lie along one module's inputs or outputs."""
-
-    size: int
-    positions: Tensor
-    channels: Tensor  # the group's channel at each of those positions
-
-
-@dataclass
-class Group:
-    name: str  # its first layer
-    width: int
-    parts: int = 1  # a grouped conv needs each of this many runs of channels cut alike
-    inputs: dict[str, Axis] = field(default_factory=dict)
-    outputs: dict[str, Axis] = field(default_factory=dict)
-    fixed: str | None = None  # why it is left whole
+from compress.shrink.group import Axis, Group, plan_for
+from compress.shrink.heads import head_groups
+from compress.shrink.plan import Channelwise, is_depthwise, sharing_tensors
 
 
 def find_groups(network: Network) -> list[Group]:
-    network = network.copy()
-    network.module.requires_grad_()  # Torch-Pruning silently skips frozen layers.
     order = {layer.name: layer.step for layer in network.structure.layers}
-    names = {part: name for name, part in network.module.named_modules()}
-    try:
-        with torch.enable_grad():
-            graph = tp.DependencyGraph().build_dependency(
-                network.module, (network.example(),), verbose=False
-            )
-            proposed = list(graph.get_all_groups())
-    except Exception as error:  # Its tracer fails in many ways on operators that it does not know.
-        reason = f"Torch-Pruning cannot trace this network ({type(error).__name__})"
-        return [
-            Group(name, len(network.module.get_parameter(f"{name}.weight")), fixed=reason)
-            for name in order
-        ]
-    groups = [_read(graph, members, names, order) for members in proposed]
+    heads = list(head_groups(network))
+    taken = {name for group in heads for name in group.outputs}
+    groups = heads + [each for each in _propose(network, order) if taken.isdisjoint(each.outputs)]
+    for group in groups:
+        if group.width < 2:
+            group.fixed = "it has no channel to spare"
+        elif network.protects(*group.inputs, *group.outputs):
+            group.fixed = "it is protected"
     doubtful = [group for group in groups if not group.fixed]
     if _trial(network, doubtful):  # Most networks pass as a whole, in one trial.
         for group in doubtful:
@@ -63,21 +35,19 @@ def find_groups(network: Network) -> list[Group]:
     return sorted(groups, key=lambda group: order.get(group.name, 0))
 
 
-def plan_for(groups: Iterable[Group], kept: Mapping[str, Tensor]) -> Plan:
-    """The plan that keeps these channels of each named group."""
-    sides: dict[str, dict[str, Tensor]] = defaultdict(dict)
-    for group in groups:
-        if group.name in kept and len(kept[group.name]) < group.width:
-            for side, axes in (("inputs", group.inputs), ("outputs", group.outputs)):
-                for name, axis in axes.items():
-                    stays = sides[side].setdefault(name, torch.ones(axis.size, dtype=torch.bool))
-                    stays[axis.positions[~torch.isin(axis.channels, kept[group.name])]] = False
-    return Plan.model_validate(
-        {
-            side: {name: stays.nonzero()[:, 0].tolist() for name, stays in masks.items()}
-            for side, masks in sides.items()
-        }
-    )
+def _propose(network: Network, order: dict[str, int]) -> list[Group]:
+    module = network.copy().module.requires_grad_()  # Torch-Pruning silently skips frozen layers.
+    names = {part: name for name, part in module.named_modules()}
+    try:
+        with torch.enable_grad():
+            graph = tp.DependencyGraph().build_dependency(
+                module, (network.example(),), verbose=False
+            )
+            return [_read(graph, members, names, order) for members in graph.get_all_groups()]
+    except Exception as error:  # Its tracer fails in many ways on operators that it does not know.
+        reason = f"Torch-Pruning cannot trace this network ({type(error).__name__})"
+        widths = {name: len(module.get_parameter(f"{name}.weight")) for name in order}
+        return [Group(name, width, fixed=reason) for name, width in widths.items()]
 
 
 def _read(graph: Any, members: Any, names: dict[nn.Module, str], order: dict[str, int]) -> Group:

@@ -3,10 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from compress.data.splits import NO_TARGET
 from compress.data.views import Views
 from compress.networks.head import head_of
 from compress.networks.network import Network
@@ -14,15 +16,22 @@ from compress.networks.network import Network
 PROBE_IMAGES = 640
 
 
-def probe_views(network: Network, views: Views) -> Tensor:
-    return torch.arange(min(len(views), max(PROBE_IMAGES, 4 * network.outputs)))
+def probe_count(network: Network, views: Views) -> int:
+    return min(len(views), max(PROBE_IMAGES, 4 * network.outputs))
+
+
+def probe_views(network: Network, views: Views) -> tuple[Tensor, Tensor]:
+    """The views that a head is fitted on, and their labels."""
+    labels = views.probed.take(range(probe_count(network, views))).targets(network.labels)
+    chosen = np.flatnonzero(labels != NO_TARGET)
+    return torch.from_numpy(chosen), torch.from_numpy(labels[chosen])
 
 
 def fit_head(network: Network, views: Views) -> Network:
     """Fit the last layer to the labels by logistic regression on the features that it reads."""
     network = network.copy()
     head = head_of(network)
-    chosen = probe_views(network, views)
+    chosen, labels = probe_views(network, views)
     seen: list[Tensor] = []
 
     def keep(layer: nn.Module, args: tuple[Tensor, ...]) -> None:
@@ -32,7 +41,6 @@ def fit_head(network: Network, views: Views) -> Network:
         for batch in chosen.split(32):
             network.logits(network.render(views, batch.tolist()))
     features = torch.cat(seen)
-    labels = torch.from_numpy(views.split.targets(network.labels))[chosen]
     mean = features.mean(0) * (head.bias is not None)
     spread = (features - mean).norm(dim=1).mean() + 1e-12
     features = (features - mean) / spread

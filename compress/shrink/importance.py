@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from compress.networks.network import Network
-from compress.shrink.groups import Group
+from compress.shrink.group import Group
 
 # Softened, because a network is so sure of its training images that they give no gradient.
 TEMPERATURE = 4.0

@@ -11,6 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from compress.networks.structure import Conv, Weighted
 
 Channelwise = _BatchNorm | nn.PReLU
+RESIZER = "set_input_size"  # With it, timm's transformers resample their position embeddings.
 
 
 class Plan(BaseModel, frozen=True):
@@ -20,15 +21,24 @@ class Plan(BaseModel, frozen=True):
     drop: list[str] = []
     inputs: dict[str, list[int]] = {}
     outputs: dict[str, list[int]] = {}
+    sizes: dict[str, int] = {}  # plain attributes, such as a count of heads
+    size: tuple[int, int] | None = None  # of the input, for a module that must be told
 
     @torch.no_grad()
     def applied_to(self, module: nn.Module) -> nn.Module:
         module = sharing_tensors(module)
+        if self.size:
+            getattr(module, RESIZER)(img_size=self.size)
+        for path, value in self.sizes.items():
+            owner, _, attribute = path.rpartition(".")
+            setattr(module.get_submodule(owner), attribute, value)
         for name, norm in self.fold.items():
             module.set_submodule(
                 norm, _fold(module.get_submodule(name), module.get_submodule(norm))
             )
         for block in sorted(self.drop, reverse=True):  # inner before outer
+            if isinstance(module.get_submodule(block), Weighted):
+                _out_of_place(module.get_submodule(block.rpartition(".")[0]))
             module.set_submodule(block, nn.Identity())
         for name, kept in self.inputs.items():
             _keep_inputs(module.get_submodule(name), torch.tensor(kept))
@@ -44,6 +54,13 @@ def sharing_tensors(module: nn.Module) -> nn.Module:
 
 def is_depthwise(layer: nn.Module) -> bool:
     return isinstance(layer, Conv) and layer.groups == layer.in_channels == layer.out_channels > 1
+
+
+def _out_of_place(parent: nn.Module) -> None:
+    """With no layer between, one activation would overwrite what another's gradient needs."""
+    for part in parent.children():
+        if hasattr(part, "inplace"):
+            vars(part)["inplace"] = False
 
 
 def _fold(layer: nn.Module, norm: nn.Module) -> nn.Module:

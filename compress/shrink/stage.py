@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from compress import progress
+from compress import journal, progress
 from compress.data.views import Views
 from compress.errors import InputError, did_you_mean
+from compress.networks.kept import pack, unpack
 from compress.networks.network import Network, runs
 from compress.networks.structure import Layer
 from compress.recipe import Shrink
-from compress.shrink.depth import ended_at, rank_blocks, removable_blocks
+from compress.shrink.depth import dropping, ended_at, rank_blocks, removable_blocks
 from compress.shrink.fold import folded
-from compress.shrink.groups import find_groups, plan_for
-from compress.shrink.head_fit import fit_head
+from compress.shrink.group import plan_for
+from compress.shrink.groups import find_groups
+from compress.shrink.head_fit import PROBE_IMAGES, fit_head
 from compress.shrink.importance import channel_importance
 from compress.shrink.plan import Plan
 from compress.shrink.refit import record_targets, refit
@@ -24,6 +26,7 @@ from compress.shrink.width import Limit, aligned, best_channels, layerwise_cost,
 SMALLEST_SIDE = 32
 ACTIVATION_LIMIT = 2**26  # floats in one activation of the refit's single batch
 BLOCK_IMAGES = 64
+CUTTING = {"depth", "width", "macs", "parameters", "drop", "widths"}
 
 
 class Allowance(NamedTuple):
@@ -37,6 +40,29 @@ def shrink(
     network: Network, views: Views, options: Shrink, allowances: Sequence[Allowance] = ()
 ) -> tuple[Network, Shrink]:
     """The smaller network, and explicit options that make the same cut again."""
+
+    def inputs() -> list[object]:
+        layers = network.structure.layers
+        limits = [(each.most, list(map(each.cost, layers))) for each in allowances]
+        return [
+            network.identity,
+            views.identity,
+            views.probed.names[:PROBE_IMAGES],
+            options,
+            limits,
+        ]
+
+    def work(_: journal.Step) -> tuple[dict[str, Any], str]:
+        student, explicit = _shrink(network, views, options, allowances)
+        return pack(student, network), explicit.model_dump_json()
+
+    packed, explicit = journal.kept("shrink", inputs, work)
+    return unpack(packed, network), Shrink.model_validate_json(explicit)
+
+
+def _shrink(
+    network: Network, views: Views, options: Shrink, allowances: Sequence[Allowance]
+) -> tuple[Network, Shrink]:
     with progress.task("Pruning") as update:
         network = folded(network) if options.fold_norms else network
         original = _end(_resize(network, options.resolution), options.end)
@@ -44,15 +70,17 @@ def shrink(
             original = fit_head(original, views)
         largest = original.structure.largest_activation
         count = min(options.images, max(16, ACTIVATION_LIMIT // largest))
-        images = original.render(views, range(count))
+        cuts = options.model_dump(include=CUTTING, exclude_defaults=True) or allowances
+        images = original.render(views, range(count if cuts else 1))
 
         cost = allowances[0].cost if allowances else attrgetter("macs")
         drop = _choose_blocks(original, options, images[:BLOCK_IMAGES], cost)
         update(0.2)
         allowances = [*allowances, *_shares(network, options)]
-        plan, widths = _choose_channels(original.cut(Plan(drop=drop)), options, allowances, images)
+        shallow = dropping(original, drop)
+        plan, widths = _choose_channels(original.cut(shallow), options, allowances, images)
         update(0.6)
-        student = original.cut(plan.model_copy(update={"drop": drop}))
+        student = original.cut(plan.model_copy(update={"drop": shallow.drop}))
         if options.refit and (drop or widths):
             student = refit(student, record_targets(original, images), images)
     explicit = Shrink(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from compress.shrink.groups import Axis, Group
+from compress.shrink.group import Axis, Group
 
 Widths = Mapping[str, int]
 
@@ -39,7 +39,7 @@ def layerwise_cost(
 
 def aligned(group: Group, share: float, align: int) -> int:
     """The allowed width that is nearest to a share of the group."""
-    step = math.lcm(align, group.parts)
+    step = _step(group, align)
     return (
         group.width
         if share == 1
@@ -70,7 +70,7 @@ def narrow(
     while over := [(limit, cost) for limit in limits if (cost := limit.cost(widths)) > limit.most]:
         offers = []
         for group in groups:
-            step = math.lcm(align, group.parts)
+            step = _step(group, align)
             # Wide groups move in larger strides, which keeps a large network quick to plan.
             stride = step * max(1, widths[group.name] // (16 * step))
             if width := max(0, (widths[group.name] - stride + step - 1) // step * step):
@@ -89,6 +89,10 @@ def best_channels(group: Group, scores: Tensor, width: int) -> Tensor:
     within = _by_rank(group, scores).indices[:, : width // group.parts]
     starts = torch.arange(0, group.width, group.width // group.parts)
     return (within + starts[:, None]).flatten().sort().values
+
+
+def _step(group: Group, align: int) -> int:
+    return math.lcm(align, group.parts) if group.aligned else 1
 
 
 def _by_rank(group: Group, scores: Tensor) -> torch.return_types.sort:

@@ -11,6 +11,7 @@ import onnxruntime as ort
 from cpuinfo import get_cpu_info
 from pydantic import BaseModel
 
+from compress import journal
 from compress.errors import InputError
 from compress.export.runtime import open_session
 from compress.targets.timing import Latency, time_in_turns
@@ -79,3 +80,13 @@ def _hardware() -> str:
         f for f in ("avx2", "avx512f", "avxvnni", "avx512vnni", "asimddp", "i8mm") if f in flags
     ]
     return f"{info.get('brand_raw', 'unnamed CPU')} ({', '.join([platform.machine(), *deciding])})"
+
+
+def timed(target: Cpu, models: Sequence[bytes]) -> list[Latency]:
+    """A measurement that choices rest on, and that a resumed run must therefore find again."""
+    found = journal.kept(
+        "timing",
+        lambda: [target.conditions(), *models],
+        lambda _: [latency.model_dump() for latency in target.measure(models)],
+    )
+    return [Latency(**each) for each in found]

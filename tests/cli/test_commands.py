@@ -64,7 +64,7 @@ def test_inspect_says_what_can_be_cut_and_why_not(command):
         (["run", "prun"], "Did you mean 'prune'"),
         (["run", "--seed", "x", "--set", "shrink.widht=1"], "Did you mean 'width'"),
         (["run", "--set", "epochs"], "KEY=VALUE"),
-        (["run", "--teacher", "builtin:resnet20", "--data", "absent"], "no folder absent"),
+        (["run", "--teacher", "builtin:resnet20", "--data", "absent"], "no folder or file absent"),
         (["teach", "--data", "absent"], "--model"),
         (["predict", "absent.onnx", "cat.jpg"], "no file absent.onnx"),
         (["bench", __file__], "cannot load"),

@@ -32,3 +32,10 @@ def test_a_truncated_file_is_named(tmp_path):
     file.write_bytes(file.read_bytes()[:900])
     with pytest.raises(InputError, match=r"cut\.jpg"):
         decode(file)
+
+
+@pytest.mark.parametrize("size", [(12_000, 11_000), (1, 200)])
+def test_a_picture_past_the_limits_is_refused_unread(tmp_path, size):
+    Image.new("1", size).save(tmp_path / "a.png")
+    with pytest.raises(InputError, match="past the limit"):
+        decode(tmp_path / "a.png")

@@ -1,10 +1,11 @@
+import shutil
 from collections import Counter
 
 import pytest
 from support import write_images
 
 from compress import InputError, progress
-from compress.data.folders import read_data
+from compress.data.read import read_data
 
 
 @pytest.fixture
@@ -15,8 +16,8 @@ def notes():
 
 def test_classes_are_matched_by_name_when_val_lacks_one(tmp_path):
     write_images(tmp_path / "train", 2, ["1", "2", "10"])
-    write_images(tmp_path / "Valid", 2, ["1", "2"])
-    write_images(tmp_path / "TEST", 2, ["1", "2", "10"])
+    write_images(tmp_path / "Valid", 2, ["1", "2"], seed=1)
+    write_images(tmp_path / "TEST", 2, ["1", "2", "10"], seed=2)
     data = read_data(tmp_path)
     assert data.classes == ["1", "10", "2"]
     assert data.val.targets(data.classes).tolist() == [0, 0, 2, 2]
@@ -26,8 +27,8 @@ def test_classes_are_matched_by_name_when_val_lacks_one(tmp_path):
     ("folders", "sizes"), [(["."], (18, 2, 4)), (["train", "test"], (24, 8, 16))]
 )
 def test_missing_splits_are_made_without_overlap(tmp_path, folders, sizes, notes):
-    for folder in folders:
-        write_images(tmp_path / folder, 24)
+    for seed, folder in enumerate(folders):
+        write_images(tmp_path / folder, 24, seed=seed)
     data = read_data(tmp_path)
     splits = data.train, data.val, data.test
     assert [set(Counter(split.names).values()) for split in splits] == [{size} for size in sizes]
@@ -75,9 +76,34 @@ def test_a_class_may_be_called_train(tmp_path):
 
 def test_splits_are_never_taken_for_classes(tmp_path):
     write_images(tmp_path / "Training", 3, ["cat", "dog"])
-    write_images(tmp_path / "Testing", 3, ["Cat", "DOG"])
+    write_images(tmp_path / "Testing", 3, ["Cat", "DOG"], seed=1)
     assert read_data(tmp_path).classes == ["cat", "dog"]
     for name in ("seg_train", "seg_test"):
         write_images(tmp_path / "other" / name, 3)
     with pytest.raises(InputError, match="look like splits"):
         read_data(tmp_path / "other")
+
+
+def test_a_copy_of_a_training_image_is_not_tested_on(tmp_path, notes):
+    for seed, split in enumerate(("train", "val", "test")):
+        write_images(tmp_path / split, 3, seed=seed)
+    shutil.copy(tmp_path / "train/rows/0.png", tmp_path / "test/rows/again.png")
+    shutil.copy(tmp_path / "val/rows/0.png", tmp_path / "test/rows/twice.png")
+    assert len(read_data(tmp_path).test) == 9 and "2 test images that are copies" in notes[0]
+
+
+@pytest.mark.parametrize("folders", [["."], ["train", "Val"]])
+def test_bare_pictures_are_data_with_no_labels(tmp_path, folders):
+    for seed, folder in enumerate(folders):
+        write_images(tmp_path / folder, 24, ["."], seed)
+    data = read_data(tmp_path)
+    assert data.classes == [] and len(data.train) + len(data.val) + len(data.test) == 24 * len(
+        folders
+    )
+
+
+def test_a_class_of_one_image_trains_and_the_rest_still_divide(tmp_path):
+    write_images(tmp_path, 200, ["common"])
+    write_images(tmp_path, 1, ["rare"], seed=1)
+    data = read_data(tmp_path)
+    assert "rare" in data.train.names and (len(data.val), len(data.test)) == (17, 33)

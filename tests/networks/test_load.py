@@ -1,10 +1,11 @@
 from argparse import Namespace
 
+import numpy as np
 import pytest
 import torch
 import torchvision
 from safetensors.torch import save_file
-from support import TINY, network_of, tiny
+from support import TINY, network_of, tiny, write_images
 
 from compress import InputError
 from compress.networks.architectures import build
@@ -42,7 +43,10 @@ def test_the_class_count_comes_from_half_precision_weights(tmp_path, library):
 
 
 def test_keys_that_do_not_fit_are_named(tmp_path):
-    torch.save({f"backbone.{k}": v for k, v in tiny().state_dict().items()}, tmp_path / "w.pt")
+    torch.save(
+        {f"backbone.{k}": v for k, v in tiny().state_dict().items()} | {"head": torch.eye(3)},
+        tmp_path / "w.pt",
+    )
     with pytest.raises(InputError, match=r"(?s)missing: 0\.0\.weight.*unexpected: backbone\.0"):
         loaded(TINY, tmp_path / "w.pt")
 
@@ -112,3 +116,43 @@ def test_a_model_that_insists_on_its_checkpoints_version_loads(tmp_path):
     torch.save(dict(module.state_dict()), weights := tmp_path / "w.pt")
     loaded = load("torchvision:mnasnet0_5", ModelOptions(weights=weights))
     assert torch.equal(loaded.module.layers[0].weight, module.layers[0].weight)
+
+
+class AttributeDict(dict):
+    """As Lightning keeps its settings."""
+
+
+class Trap:
+    def __init__(self, file):
+        self.file = file
+
+    def __reduce__(self):
+        return write_images, (self.file, 1)
+
+
+def test_lightning_settings_are_passed_over_and_nothing_in_them_runs(tmp_path):
+    saved = network_of(tiny(), 32)
+    state = {f"net.{key}": value for key, value in saved.module.state_dict().items()}
+    settings = AttributeDict(root=tmp_path, best=np.float64(0.9), trap=Trap(tmp_path / "ran"))
+    checkpoint = {
+        "state_dict": state | {"loss.weight": torch.ones(3)},
+        "hyper_parameters": settings,
+    }
+    torch.save(checkpoint, tmp_path / "last.ckpt")
+    images = saved.example()
+    assert torch.equal(loaded(TINY, tmp_path / "last.ckpt").logits(images), saved.logits(images))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_timms_averaged_weights_are_preferred(tmp_path):
+    plain, averaged = tiny().state_dict(), tiny().state_dict()
+    torch.save({"state_dict": plain, "state_dict_ema": averaged}, tmp_path / "w.pth.tar")
+    assert loaded(TINY, tmp_path / "w.pth.tar").module[0][0].weight.equal(averaged["0.0.weight"])
+
+
+def test_auxiliary_heads_need_not_fit(tmp_path):
+    module = torchvision.models.googlenet(num_classes=4, init_weights=False)
+    torch.save(module.state_dict(), tmp_path / "w.pt")
+    assert loaded("torchvision:googlenet", tmp_path / "w.pt").module.fc.weight.equal(
+        module.fc.weight
+    )

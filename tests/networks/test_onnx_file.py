@@ -42,7 +42,7 @@ def test_a_file_from_another_tool_is_quantized(teacher, teacher_folder, photos, 
     )
     assert np.allclose(adopted, ours, atol=1e-3)
     with pytest.raises(InputError, match="cannot be pruned"):
-        compress.run(**given, overwrite=True)
+        compress.run("kd", **given, overwrite=True)
     with pytest.raises(InputError, match="already quantized"):
         compress.run(
             "quantize", **given | {"teacher": f"{given['out']}/model.onnx", "out": tmp_path / "2"}

@@ -57,10 +57,14 @@ def test_a_file_from_windows_reads_the_same(tmp_path, encoding):
         ("seed: 1\nseed: 2", "seed is given twice"),
         ("- seed", "key: value"),
         ("seed: [", "not valid YAML"),
+        ("#" * 1_000_001, "over 1 MB"),
+        ("seed: &a [*a, *a]", "100,000 values"),
+        ("[" * 5000, "not valid YAML"),
         ("format: 2", "format"),
         ("time: 1m\ndistill: {steps: 5}", "time and distill.steps"),
         ("distill: {loss: {kd: 0}}", "at least one term"),
     ],
+    ids=lambda text: text[:20],
 )
 def test_unclear_files_are_refused(tmp_path, text, message):
     (file := tmp_path / "r.yaml").write_text(text)
@@ -75,16 +79,16 @@ def test_a_new_length_replaces_the_files(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "options", "searches", "max_drop"),
+    ("name", "options", "searches"),
     [
-        (None, {}, True, 1),
-        (None, {"latency": "2ms"}, True, None),
-        (None, {"shrink": {"width": 0.5}}, False, None),
-        ("prune", {}, False, None),
-        ("prune", {"max_drop": 2}, True, 2),
-        ("kd", {"max_drop": 2}, False, 2),
+        (None, {}, True),
+        (None, {"latency": "2ms"}, True),
+        (None, {"shrink": {"width": 0.5}}, False),
+        ("prune", {}, False),
+        ("prune", {"max_drop": 2}, True),
+        ("kd", {"max_drop": 2}, False),
     ],
 )
-def test_a_budget_starts_the_search_unless_the_cut_is_given(name, options, searches, max_drop):
+def test_a_budget_starts_the_search_unless_the_cut_is_given(name, options, searches):
     recipe = load_recipe(name, NEEDED | options)
-    assert (recipe.searches, recipe.max_drop) == (searches, max_drop)
+    assert recipe.searches == searches

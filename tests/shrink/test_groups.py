@@ -1,15 +1,13 @@
 """Channels that contribute nothing can be removed, and the output does not move."""
 
 import pytest
-import timm
 import torch
-import torchvision
-from compress.models import ARCHITECTURES
 from support import head, network_of, tiny, unit
 from torch import nn
 
 from compress.recipe import Shrink
-from compress.shrink.groups import find_groups, plan_for
+from compress.shrink.group import plan_for
+from compress.shrink.groups import find_groups
 from compress.shrink.stage import shrink
 
 
@@ -89,23 +87,3 @@ def test_a_frozen_teacher_is_pruned_all_the_same(views):
     network = network_of(tiny().requires_grad_(False))
     _, explicit = shrink(network, views, Shrink(width=0.5))
     assert explicit.widths == {"0.0": 8, "1.conv1": 8, "2.0": 16, "3.conv1": 16}
-
-
-@pytest.mark.parametrize(
-    "build",
-    [
-        lambda: ARCHITECTURES["resnet20"](3),
-        lambda: ARCHITECTURES["wrn16_2"](3),
-        lambda: timm.create_model("test_efficientnet"),
-        lambda: timm.create_model("test_vit", img_size=32),
-        lambda: timm.create_model("test_convnext"),
-        torchvision.models.squeezenet1_1,
-    ],
-    ids=["resnet20", "wrn", "efficientnet", "vit", "convnext", "squeezenet"],
-)
-def test_architectures_shrink_with_no_code_of_their_own(views, build):
-    network = network_of(build(), 32)
-    student, _ = shrink(network, views, Shrink(width=0.5, depth=0.7, images=32))
-    assert student.structure.macs < 0.7 * network.structure.macs
-    assert student.outputs == network.outputs
-    assert student.logits(student.example()).isfinite().all()

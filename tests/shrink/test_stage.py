@@ -84,7 +84,9 @@ def test_a_student_pruned_twice_reloads_in_a_new_process(teacher, views, tmp_pat
 
 
 def test_a_network_of_one_size_keeps_it(views):
-    network = network_of(timm.create_model("test_vit", img_size=64, dynamic_img_size=False), 64)
+    network = network_of(
+        nn.Sequential(nn.Conv2d(3, 8, 16, 16), nn.Flatten(), nn.Linear(128, 3)), 64
+    )
     assert shrink(network, views, Shrink(resolution=0.5))[0].preprocess.size == (64, 64)
     with pytest.raises(InputError, match="does not run at 32"):
         shrink(network, views, Shrink(resolution=32))

@@ -1,0 +1,91 @@
+"""Listing torch `Dataset`s. Their pictures are taken raw: the file states its own resizing."""
+
+from collections.abc import Iterator, Mapping
+from copy import copy
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import IterableDataset, Subset
+from torchvision.datasets import ImageFolder, VisionDataset
+from torchvision.transforms.v2.functional import to_pil_image
+
+from compress.data.source import Spool
+from compress.data.splits import SPLIT_NAMES, UNLABELLED, Listing, Row
+from compress.errors import InputError, some
+
+
+def list_datasets(given: Any, spool: Spool) -> Listing:
+    """`given` is one data set, or a mapping from train, val and test to some."""
+    parts = given if isinstance(given, Mapping) else {"": given}
+    if unknown := [key for key in parts if key and str(key).lower() not in SPLIT_NAMES]:
+        raise InputError(f"The splits of data are train, val and test, not {some(unknown)}.")
+    rows: list[Row] = []
+    order: list[str] = []
+    for key, dataset in parts.items():
+        dataset, indices = _unwrapped(dataset)
+        order = [str(name) for name in getattr(dataset, "classes", order)]
+        rows += _rows(dataset, indices, order, SPLIT_NAMES.get(key.lower(), ""), spool)
+    return Listing.of(rows, order)
+
+
+def _unwrapped(dataset: Any) -> tuple[Any, list[int]]:
+    if isinstance(dataset, Subset):
+        inner, indices = _unwrapped(dataset.dataset)
+        return inner, [indices[index] for index in dataset.indices]
+    indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
+    if isinstance(dataset, IterableDataset) or not indexed:
+        raise InputError(
+            f"data takes a path or a Dataset with a length, not {type(dataset).__name__}. "
+            "For a DataLoader, pass its `dataset`."
+        )
+    if isinstance(dataset, VisionDataset):
+        dataset = copy(dataset)
+        dataset.transform = dataset.transforms = None
+    return dataset, list(range(len(dataset)))
+
+
+def _rows(
+    dataset: Any, indices: list[int], names: list[str], split: str, spool: Spool
+) -> Iterator[Row]:
+    for index in indices:
+        if isinstance(dataset, ImageFolder):
+            path, label = dataset.samples[index]
+            yield Row(Path(path), names[label], split)
+            continue
+        item = dataset[index]
+        if isinstance(item, Mapping):
+            item = item.get("image", item.get("img")), item.get("label")
+        image, label, *_ = (*item, None) if isinstance(item, tuple | list) else (item, None)
+        _picture(image, index).save(content := BytesIO(), "TIFF")
+        source = spool.add(f"{split or 'data'}[{index}]", content.getvalue())
+        yield Row(source, _name(label, names, index), split)
+
+
+def _name(label: Any, names: list[str], index: int) -> str:
+    if label is None or isinstance(label, str):
+        return label or UNLABELLED
+    if np.size(np.asarray(label)) != 1:
+        raise InputError(f"Item {index} of the Dataset has several labels. Give one class each.")
+    number = int(np.asarray(label).item())
+    return UNLABELLED if number < 0 else names[number] if number < len(names) else str(number)
+
+
+def _picture(image: Any, index: int) -> Image.Image:
+    if isinstance(image, Image.Image):
+        return image
+    if isinstance(image, np.ndarray | torch.Tensor) and image.ndim in (2, 3):
+        pixels = torch.as_tensor(image).cpu()
+        if pixels.ndim == 3 and len(pixels) not in (1, 3):
+            pixels = pixels.movedim(-1, 0)
+        if pixels.is_floating_point() and pixels.min() >= 0 and pixels.max() <= 1:
+            pixels = (255 * pixels).round().byte()
+        if pixels.dtype == torch.uint8:
+            return to_pil_image(pixels)
+    raise InputError(
+        f"Item {index} of the Dataset is no PIL image, uint8 array or float tensor in 0..1. Leave "
+        "its Normalize transform out, and give those values as mean and std."
+    )
