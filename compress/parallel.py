@@ -1,14 +1,16 @@
 """Threads for work that releases the GIL: decoding images and running ONNX Runtime."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from compress import progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+WORKING_AHEAD = 2
 
 
 def cores() -> int:
@@ -26,3 +28,14 @@ def each_chunk(
         yield from (job.result() for job in progress.track(jobs, title))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """As `map`, with the next few results being made in the background."""
+    with ThreadPoolExecutor(WORKING_AHEAD) as pool:
+        jobs: deque[Future[Result]] = deque()
+        for item in items:
+            jobs.append(pool.submit(work, item))
+            if len(jobs) > WORKING_AHEAD:
+                yield jobs.popleft().result()
+        yield from (job.result() for job in jobs)

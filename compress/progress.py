@@ -21,6 +21,9 @@ class Watcher:
 
 _SILENT = Watcher()
 _watcher = ContextVar("watcher", default=_SILENT)
+_listener: ContextVar[Callable[[dict[str, float]], None] | None] = ContextVar(
+    "losses", default=None
+)
 _DISCARDED: list[str] = []
 _notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 
@@ -51,6 +54,21 @@ def track(items: Sequence[Item], title: str) -> Iterator[Item]:
         for done, item in enumerate(items, 1):
             yield item
             update(done / len(items))
+
+
+@contextmanager
+def losses_to(listener: Callable[[dict[str, float]], None]) -> Iterator[None]:
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def trained(terms: dict[str, float]) -> None:
+    """A training step has ended with these losses."""
+    if listener := _listener.get():
+        listener(terms)
 
 
 def say(message: str) -> None:

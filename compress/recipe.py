@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -122,6 +122,7 @@ class Training(Options):
 class Loss(Options):
     labels: Weight = option(0, "Cross-entropy with the labels.")
     kd: Weight = option(0, "T² KL(teacher ‖ student) on outputs softened by `temperature`.")
+    logits: Weight = option(0, "½ ‖z − v‖² on zero-mean logits.")
     sp: Weight = option(0, "Difference of the batch's similarity matrices.")
     feature_maps: Weight = option(0, "MSE on whole feature maps.")
     pooled_features: Weight = option(0, "MSE on pooled features, over the teacher's variance.")
@@ -197,10 +198,23 @@ class Job(ModelOptions):
     )
     seed: int = option(0, "Seeds initial weights, crops and the order of images.", ge=0, lt=2**32)
     device: str = option(
-        "cpu",
+        "auto",
         "Where to train: cpu, cuda, cuda:1, mps, or auto for a GPU if there is one.",
         pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$",
     )
+    train_images: Count | None = option(
+        None, "Training images to draw. Default: all, unless checking them would outlast `time`."
+    )
+    tensorboard: Location | None = option(None, "A folder to write training curves to.")
+
+    @property
+    def sources(self) -> list[str | Path | None]:
+        """The models and weights that it reads."""
+        return [self.weights]
+
+    @property
+    def is_timed(self) -> bool:
+        return True
 
     def _check_length(self, training: Training | None, key: str) -> None:
         if self.time and training and not training.timed:
@@ -289,6 +303,15 @@ class Recipe(Job):
         return list(zip_longest(_each(self.teacher), _each(self.weights or [])))
 
     @property
+    def sources(self) -> list[str | Path | None]:
+        others = self.student, self.student_weights, self.assistant
+        return [*chain(*self.teachers), *others]
+
+    @property
+    def is_timed(self) -> bool:
+        return not (self.rounds or (self.distill and not self.distill.timed))
+
+    @property
     def allowed_drop(self) -> float | None:
         """Against the labels or, for a budget on agreement, against the teacher's answers."""
         return self.max_drop if self.min_agreement is None else 100 - self.min_agreement
@@ -339,3 +362,11 @@ class Lesson(Job):
     def _consistent(self) -> Self:
         self._check_length(self.train, "train")
         return self
+
+    @property
+    def sources(self) -> list[str | Path | None]:
+        return [self.model, self.weights]
+
+    @property
+    def is_timed(self) -> bool:
+        return self.train.timed

@@ -1,6 +1,8 @@
 """Listing a folder of class folders or of bare pictures, with or without splits above them."""
 
+import os
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from PIL import Image
@@ -11,6 +13,7 @@ from compress.errors import InputError, some
 # Pictures that Pillow cannot open must count as unreadable, and not vanish as litter does.
 FOREIGN_SUFFIXES = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm"}
 COMMON_FORMATS = "JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF"
+LITTER = ".", "__MACOSX", "Thumbs.db"
 LAYOUT = (
     "Expected one folder a class, such as photos/train/cat/1.jpg or photos/cat/1.jpg; pictures "
     "with no class folders; or a CSV or Parquet file."
@@ -49,16 +52,22 @@ def _list_split(folder: Path) -> Split:
 
 
 def image_files(folder: Path) -> Iterator[Path]:
-    for entry in entries(folder):
+    for entry in _scan(folder):
+        file = folder / entry.name
         if entry.is_dir():
-            yield from image_files(entry)
-        elif has_image_suffix(entry) or _holds_a_picture(entry):
-            yield entry
+            yield from image_files(file)
+        elif has_image_suffix(file) or _holds_a_picture(file):
+            yield file
 
 
 def has_image_suffix(file: Path) -> bool:
-    suffix = file.suffix.lower()
-    return Image.registered_extensions().get(suffix) in Image.OPEN or suffix in FOREIGN_SUFFIXES
+    return file.suffix.lower() in _image_suffixes()
+
+
+@cache
+def _image_suffixes() -> set[str]:
+    formats = Image.registered_extensions()
+    return {suffix for suffix in formats if formats[suffix] in Image.OPEN} | FOREIGN_SUFFIXES
 
 
 def _holds_a_picture(file: Path) -> bool:
@@ -70,9 +79,15 @@ def _holds_a_picture(file: Path) -> bool:
 
 
 def entries(folder: Path) -> list[Path]:
-    litter = ".", "__MACOSX", "Thumbs.db"
-    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(litter))
+    return [folder / entry.name for entry in _scan(folder)]
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [entry for entry in entries(folder) if entry.is_dir()]
+    return [folder / entry.name for entry in _scan(folder) if entry.is_dir()]
+
+
+def _scan(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as found:
+        return sorted(
+            (each for each in found if not each.name.startswith(LITTER)), key=lambda each: each.name
+        )

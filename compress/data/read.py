@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from compress import progress
-from compress.data.checks import readable, unseen
+from compress.data.checks import checkable, readable, unseen
 from compress.data.folders import LAYOUT, entries, list_folders, split_folders, subfolders
 from compress.data.source import Spool
 from compress.data.splits import SPLIT_NAMES, Data, Listing, Row, Split, complete
@@ -15,28 +15,47 @@ from compress.errors import InputError, some
 TABLES = ".csv", ".tsv", ".parquet"
 
 
-def read_data(source: Any, scratch: Path | None = None) -> Data:
-    """`source` is a path, a `Dataset`, or a mapping from splits to `Dataset`s."""
+def read_data(
+    source: Any,
+    scratch: Path | None = None,
+    train_images: int | None = None,
+    seconds: float | None = None,
+) -> Data:
+    """`source` is a path, a `Dataset`, or a mapping from splits to `Dataset`s.
+
+    Of more images than `train_images`, or than a command of `seconds` could check, some are drawn.
+    """
     listing, where = list_data(source, scratch), source if isinstance(source, Path) else "The data"
-    splits = {name or "train": readable(split) for name, split in listing.splits.items()}
+    splits = {name or "train": split for name, split in listing.splits.items()}
     if not (train := splits.pop("train", None)):
         raise InputError(f"{where} has no train folder or split. {LAYOUT}")
-    if len(train.classes) == 1:
+    if len(classes := train.classes) == 1:
         raise InputError(f"{where} needs training images of at least two classes. {LAYOUT}")
-    held_out = {name: split.spelled_as(train.classes) for name, split in splits.items()}
+    held_out = {name: split.spelled_as(classes) for name, split in splits.items()}
     if any(split.classes for split in (train, *held_out.values())):
         held_out = {name: labelled(split, name) for name, split in held_out.items()}
-    data = complete(train, held_out.get("val"), held_out.get("test"))
-    val, test = (
-        unseen(data.val, "val", [data.train]),
-        unseen(data.test, "test", [data.train, data.val]),
-    )
+    whole = replace(complete(train, held_out.get("val"), held_out.get("test")), order=listing.order)
+
+    most = checkable(train, seconds) if seconds else None
+    sizes = {"train": train_images or most, "val": most and most // 4, "test": most and most // 2}
+    drawn = {name: _drawn(getattr(whole, name), size, name) for name, size in sizes.items()}
+    train, val, test = readable(*drawn.values())
+    val, test = unseen(val, "val", [train]), unseen(test, "test", [train, val])
     if not (val and test):
         raise InputError(f"{where} has too few images to hold some out for val and test. Add more.")
-    data = replace(data, val=val, test=test, order=listing.order)
-    if train.classes and (absent := sorted(set(data.classes) - set(train.classes))):
+    if classes and (absent := sorted(set(whole.classes) - set(classes))):
         progress.note(f"There are no training images of {some(absent)}.")
-    return data
+    sampled = len(drawn["train"]) if len(drawn["train"]) < len(whole.train) else None
+    return Data(train, val, test, whole.classes, sampled)
+
+
+def _drawn(split: Split, most: int | None, name: str) -> Split:
+    if not most or len(split) <= most:
+        return split
+    progress.note(
+        f"{most:,} of the {len(split):,} {name} images were drawn; more --time draws more."
+    )
+    return split.sample(most)
 
 
 def labelled(split: Split, name: str) -> Split:
@@ -65,9 +84,11 @@ def _tables_in(root: Path) -> list[Path]:
     """Its Parquet files, or CSV files named for splits; unless class folders give the labels."""
     if any(map(subfolders, split_folders(root).values())):
         return []
-    near = [file for folder in (root, *subfolders(root)) for file in entries(folder)]
-    if parquets := [file for file in near if file.suffix.lower() == ".parquet"]:
-        return parquets
+    # A folder of classes can hold a million files, and its first few classes show what it is.
+    for first in (root, *subfolders(root)[:3]):
+        if any(file.suffix.lower() == ".parquet" for file in entries(first)):
+            near = [file for folder in (root, *subfolders(root)) for file in entries(folder)]
+            return [file for file in near if file.suffix.lower() == ".parquet"]
     lists = [file for file in entries(root) if file.suffix.lower() in TABLES]
     others = [folder for folder in subfolders(root) if folder.name.lower() not in SPLIT_NAMES]
     if len(others) > 1:

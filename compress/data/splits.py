@@ -60,12 +60,18 @@ class Split:
             )
         return np.array([position[name] for name in self.names], dtype=np.int64)
 
+    def _numbered(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each image's class as a number, and each class's size."""
+        numbers = {name: number for number, name in enumerate(sorted(set(self.names)))}
+        classes = np.fromiter(map(numbers.get, self.names), int, len(self))
+        return classes, np.bincount(classes)
+
     def _places(self) -> np.ndarray:
         """A place in 0..1 for each image, spread evenly and at random within its class."""
         random = np.random.default_rng(0)  # Not the run's seed: every run gets the same splits.
-        _, classes = np.unique(self.names, return_inverse=True)
+        classes, sizes = self._numbered()
         places = np.empty(len(self))
-        for members in (np.flatnonzero(classes == index) for index in np.unique(classes)):
+        for members in np.split(classes.argsort(kind="stable"), sizes.cumsum()[:-1]):
             places[members] = (random.permutation(len(members)) + 0.5) / len(members)
         return places
 
@@ -75,7 +81,7 @@ class Split:
 
     def evenly(self, count: int) -> "Split":
         """Up to `count` images, as many of each class as it has to give."""
-        _, classes, sizes = np.unique(self.names, return_inverse=True, return_counts=True)
+        classes, sizes = self._numbered()
         return self.take(np.argsort(self._places() * sizes[classes], kind="stable")[:count])
 
     def divide(self, share: float) -> tuple["Split", "Split"]:
@@ -123,6 +129,7 @@ class Data:
     val: Split
     test: Split
     order: list[str] = field(default_factory=list)
+    sampled: int | None = None  # how many training images were drawn, if not all
 
     @property
     def classes(self) -> list[str]:

@@ -50,6 +50,9 @@ class Views:
         """All that its pictures depend on, besides the data."""
         return [self.framing, self.augment, self.seed]
 
+    def bytes_needed(self) -> int:
+        return self._store.bytes_needed()
+
     def render(self, views: Iterable[int], preprocess: Preprocess) -> Tensor:
         """A normalised float32 batch, channels last in memory."""
         pixels = torch.cat([self._pixels(int(view), preprocess) for view in views])

@@ -23,7 +23,8 @@ def choose_device(wanted: str, network: Network) -> torch.device:
             "Leave the option out, or pass --device cpu."
         )
     try:
-        network.copy().module.to(device)(network.example().to(device))
+        if not network.graph:  # An ONNX teacher stays on the CPU.
+            network.copy().module.to(device)(network.example().to(device))
     except Exception as error:  # The user's code can raise anything.
         problem = f"{network.architecture} does not run on {device}: {error}"
         if wanted != "auto":

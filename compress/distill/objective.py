@@ -8,6 +8,7 @@ from compress.data.splits import NO_TARGET
 from compress.distill.features import Outputs, pair_features
 from compress.distill.losses.feature_maps import FeatureMapLoss
 from compress.distill.losses.kd import soft_target_loss
+from compress.distill.losses.logits import logit_loss
 from compress.distill.losses.pooled_features import PooledFeatureLoss
 from compress.distill.losses.sp import similarity_loss
 from compress.recipe import Distill
@@ -45,6 +46,8 @@ class Objective(nn.Module):
         assert teacher
         if term == "kd":
             return soft_target_loss(student.logits, teacher.logits, self.temperature)
+        if term == "logits":
+            return logit_loss(student.logits, teacher.logits)
         pairs = pair_features(student, teacher)
         if term == "sp":
             return torch.stack([similarity_loss(*pair) for pair in pairs]).sum()

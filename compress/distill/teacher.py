@@ -2,27 +2,29 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import partial
 from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from compress import journal, progress
 from compress.clock import Clock
 from compress.data.views import Views
+from compress.distill import team
 from compress.distill.device import CPU, mixed_precision
 from compress.distill.features import Outputs, forward
 from compress.distill.losses.pooled_features import pool
 from compress.networks.ensemble import Ensemble
 from compress.networks.network import Network
+from compress.parallel import ahead
 from compress.shrink.fold import folded
 
-BATCH = 16
+BATCH, GPU_BATCH = 16, 64
 DISK_LIMIT = 4 * 2**30
 
 
@@ -41,77 +43,109 @@ class Teacher:
         # Folding is faster, but would change what a layer before a norm gives.
         reads_a_layer = any(layer.name in layers for layer in network.structure.layers)
         self.network = (network if reads_a_layer else folded(network)).copy()
-        self.network.module.to(device).to(memory_format=network.layout)
-        self.device = device
-        self.views = views
-        self.layers = layers
-        self.pooled = pooled
-        self.cached = 0
-        self._rows: np.ndarray | None = None
-        self._shapes: list[torch.Size] = []
         if isinstance(self.network.module, Ensemble):
             self.network.module.temperature = temperature
         softening = temperature if network.members else None
         self.identity = [network.identity, views.identity, layers, pooled, softening, device.type]
+        self.layers = layers
+        self.pooled = pooled
+        self.cached = 0
+        self._shapes: list[torch.Size] = []
+        self._file: IO[bytes] | None = None
+        self.settle(views, device)
+
+    def settle(self, views: Views, device: torch.device) -> None:
+        self.views = views
+        if not self.cached:
+            self.device = CPU if self.network.graph else device
+            self.network.module.to(self.device).to(memory_format=self.network.layout)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For another process, which runs the network itself only if there is no cache."""
+        network = None if self.cached else self.network.copy()
+        if network:
+            network.module.cpu()
+        return vars(self) | {"network": network, "views": None, "_file": None}
+
+    def __del__(self) -> None:
+        if file := getattr(self, "_file", None):
+            file.close()
 
     @property
     def views_an_image(self) -> float:
         return self.cached / len(self.views)
 
     def __call__(self, views: np.ndarray) -> Outputs:
-        if self._rows is None:
-            return self._run(views)
-        rows = torch.from_numpy(self._rows[views]).to(self.device)
-        parts = rows.split([shape.numel() for shape in self._shapes], dim=1)
-        logits, *features = map(torch.Tensor.unflatten, parts, repeat(1), self._shapes)
-        return Outputs(logits, features)
+        if self.cached:
+            return self._outputs(self._read(views))
+        return self._run(self.network.render(self.views, views))
+
+    def share(self, views: np.ndarray, device: torch.device) -> Outputs:
+        """For this process's part of a batch. Only the first process has the cache."""
+        own = slice(team.rank(), None, team.size())
+        if self.cached:
+            rows = team.from_leader(self._read(views) if self._file else None)
+            return self._outputs(rows[own].to(device))
+        logits, features = self(views[own])
+        return Outputs(logits.to(device), [each.to(device) for each in features])
 
     def cache(self, wanted: int, clock: Clock, scratch: Path | None = None) -> None:
         """Cache the first `wanted` views, or as many as the clock and the disk limit allow."""
-        logits, features = self._run(np.arange(1))
+        logits, features = self(np.arange(1))
         self._shapes = [tensor.shape[1:] for tensor in (logits, *features)]
-        width = sum(shape.numel() for shape in self._shapes)
-        if (fitting := DISK_LIMIT // (4 * width)) < min(wanted, len(self.views)):
+        if (fitting := DISK_LIMIT // self._row_bytes) < min(wanted, len(self.views)):
             progress.say(
                 "The teacher's feature maps are too large to cache; it runs at every step."
             )
             return
         wanted = min(wanted, fitting)
-        with TemporaryFile(dir=scratch) as passing:
 
-            def work(step: journal.Step) -> tuple[str | None, int]:
-                with step.file.open("a+b") if step.file else nullcontext(passing) as file:
-                    return step.key if step.file else None, self._fill(
-                        file, width, wanted, clock, step
-                    )
+        def work(step: journal.Step) -> tuple[str, int]:
+            self._file = step.file.open("a+b") if step.file else TemporaryFile(dir=scratch)  # noqa: SIM115
+            return step.key, self._fill(self._file, wanted, clock, step)
 
-            timed = clock.seconds < math.inf
-            name, self.cached = journal.kept(
-                "teacher", lambda: [self.identity, wanted], work, timed
-            )
-            stored = journal.file(name) if name else passing
-            self._rows = np.memmap(stored, np.float32, "r", shape=(self.cached, width))
+        timed = clock.seconds < math.inf
+        key, self.cached = journal.kept("teacher", lambda: [self.identity, wanted], work, timed)
+        self._file = self._file or journal.file(key).open("rb")
 
-    def _fill(
-        self, file: IO[bytes], width: int, wanted: int, clock: Clock, step: journal.Step
-    ) -> int:
-        """By plain writes: on a full disk, a write to a mapped file would kill the process."""
+    @property
+    def _row_bytes(self) -> int:
+        return 4 * sum(shape.numel() for shape in self._shapes)
+
+    def _fill(self, file: IO[bytes], wanted: int, clock: Clock, step: journal.Step) -> int:
+        """The file is never mapped: it would count as memory, and a full disk would kill us."""
         done: int = step.resumed() or 0
-        file.truncate(4 * width * done)
+        file.truncate(self._row_bytes * done)
+        size, mapped = (BATCH, map) if self.device.type == "cpu" else (GPU_BATCH, ahead)
+        parts = (range(start, min(start + size, wanted)) for start in range(done, wanted, size))
         with progress.task("Running the teacher") as update:
-            while done < wanted and (clock.left or done < 4 * BATCH):
-                logits, features = self._run(np.arange(done, min(done + BATCH, wanted)))
+            for images in mapped(partial(self.network.render, self.views), parts):
+                logits, features = self._run(images)
                 rows = torch.cat([tensor.flatten(1) for tensor in (logits, *features)], dim=1)
                 file.write(rows.cpu().numpy().tobytes())
                 file.flush()
                 done += len(rows)
                 step.save_if_due(partial(int, done))
                 update(max(done / wanted, clock.share_used))
+                if not clock.left and done >= 4 * BATCH:
+                    break
         return done
 
+    def _read(self, views: np.ndarray) -> Tensor:
+        assert self._file
+        rows = bytearray()
+        for view in views.tolist():
+            self._file.seek(view * self._row_bytes)
+            rows += self._file.read(self._row_bytes)
+        return torch.frombuffer(rows, dtype=torch.float32).view(len(views), -1)
+
+    def _outputs(self, rows: Tensor) -> Outputs:
+        parts = rows.split([shape.numel() for shape in self._shapes], dim=1)
+        logits, *features = map(Tensor.unflatten, parts, repeat(1), self._shapes)
+        return Outputs(logits, features)
+
     @torch.no_grad()
-    def _run(self, views: np.ndarray) -> Outputs:
-        images = self.network.render(self.views, views).to(self.device)
+    def _run(self, images: Tensor) -> Outputs:
         with mixed_precision(self.device):
-            logits, features = forward(self.network.module, images, self.layers)
+            logits, features = forward(self.network.module, images.to(self.device), self.layers)
         return Outputs(logits, [pool(feature) if self.pooled else feature for feature in features])

@@ -36,10 +36,10 @@ def _images(source: Any, wanted: str | None) -> Split:
     splits = list_data(source).splits
     if "" in splits and not wanted:
         progress.say("Scoring every image. If the model was made from these, pass --split test.")
-        return readable(splits[""])
+        return readable(splits[""])[0]
     for name in [wanted] if wanted else ["test", "val"]:
         if name in splits and splits[name].classes:
             earlier = [splits[each] for each in order[: order.index(name)] if each in splits]
-            return unseen(readable(splits[name]), name, earlier)
+            return unseen(readable(splits[name])[0], name, earlier)
     drawn: Split = getattr(read_data(source), wanted or "test")
     return drawn

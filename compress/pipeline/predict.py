@@ -31,7 +31,7 @@ def predict(
     ]
     if not files:
         raise InputError("Found no images. Name picture files, or a folder that holds some.")
-    files = readable(Split(files, [UNLABELLED] * len(files))).files
+    files = readable(Split(files, [UNLABELLED] * len(files)))[0].files
     predictions = []
     for file, row in zip(files, softmax(classifier.logits(files)), strict=True):
         likeliest = {classifier.labels[i]: float(row[i]) for i in (-row).argsort()[:top]}

@@ -4,6 +4,7 @@ from statistics import fmean
 
 import yaml
 
+from compress import progress
 from compress.networks.saved import network_files
 from compress.pipeline.folder import write_results
 from compress.pipeline.measure import measure_stages
@@ -40,7 +41,7 @@ def _report(state: RunState) -> Report:
     drop = compare(right[0], right[-1], weights)
     budget = check_budget(recipe, drop, final)
 
-    notes = [*state.notes, *collapsed_classes(data.test, right[0], right[-1])]
+    notes = [*progress.notes(), *collapsed_classes(data.test, right[0], right[-1])]
     credits = dict.fromkeys(file.network.credit for file in state.files.values())
     notes += [f"Pretrained weights: {credit}." for credit in credits if credit]
     if any(form.precision == "float32" for form in state.forms[:-1]):

@@ -54,7 +54,9 @@ def _without_old_length(values: dict[str, Any], overrides: Mapping[str, Any]) ->
 
 def replayable(recipe: Recipe) -> dict[str, Any]:
     """The recipe's values with nothing that ties them to one moment or working folder."""
-    values = recipe.model_dump(mode="json", exclude_none=True, exclude={"out", "overwrite", "time"})
+    values = recipe.model_dump(
+        mode="json", exclude_none=True, exclude={"out", "overwrite", "time", "tensorboard"}
+    )
     for key in values.keys() & PATHS:
         given = values[key]
         values[key] = [*map(_absolute, given)] if isinstance(given, list) else _absolute(given)

@@ -3,15 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from compress import progress
-from compress.clock import Clock, now
-from compress.data.read import read_data
-from compress.networks.architectures import lending
-from compress.pipeline.allocator import keep_freed_memory
+from compress.clock import Clock
+from compress.data.splits import Data
 from compress.pipeline.explicit import follow_recipe
-from compress.pipeline.folder import claim, resuming
+from compress.pipeline.job import perform
 from compress.pipeline.objects import Objects
 from compress.pipeline.publish import publish
 from compress.pipeline.recipes import load_recipe
@@ -31,14 +26,9 @@ def run(recipe: str | Path | None = None, **options: Any) -> Report:
 
 
 def execute(recipe: Recipe, objects: Objects) -> Report:
-    sources = [part for teacher in recipe.teachers for part in teacher]
-    sources += recipe.student, recipe.student_weights, recipe.assistant
-    begun = now()
-    with claim(recipe, *sources), progress.taking_notes() as notes, lending(objects.modules):
-        keep_freed_memory()
-        torch.manual_seed(recipe.seed)
-        data = read_data(objects.source(recipe.data), recipe.out)
-        with resuming(recipe, data):
-            state = RunState(recipe, data, Clock.for_command(recipe.time, begun), notes)
-            (search_for_student if recipe.searches else follow_recipe)(state)
-            return publish(state)
+    def work(data: Data, clock: Clock) -> Report:
+        state = RunState(recipe, data, clock)
+        (search_for_student if recipe.searches else follow_recipe)(state)
+        return publish(state)
+
+    return perform(recipe, objects, work)

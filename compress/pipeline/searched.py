@@ -43,7 +43,7 @@ def search_for_student(state: RunState) -> None:
         state.tutor = assistant.network
     options = recipe.distill
     if not state.tutor.lead.structure.stages:  # With no feature maps, its answers must do.
-        loss = options.loss.model_dump(include={"labels", "kd"})
+        loss = options.loss.model_dump(include={"labels", "kd", "logits"})
         options = options.model_copy(update={"loss": Loss(**loss)})
     teacher = state.prepare_teacher(options, clock.part(TEACHER_SHARE))
     budget = Budget(recipe.allowed_drop, recipe.latency, recipe.size)

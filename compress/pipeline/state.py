@@ -8,7 +8,6 @@ import numpy as np
 from compress import progress
 from compress.clock import Clock
 from compress.data.splits import UNLABELLED, Data, Split
-from compress.data.views import Views
 from compress.distill.device import CPU, choose_device
 from compress.distill.stage import prepare_teacher
 from compress.distill.teacher import Teacher
@@ -18,6 +17,7 @@ from compress.networks.network import Network
 from compress.networks.students import load_student
 from compress.networks.teachers import check_teacher, guessed, load_teacher
 from compress.pipeline.finishing import Finishing
+from compress.pipeline.job import training_views
 from compress.quantize.forms import CHECK_IMAGES
 from compress.quantize.stage import Quantizer, Variant
 from compress.recipe import DEFAULT_MAX_DROP, DEFAULT_MIN_AGREEMENT, Augment, Distill, Recipe
@@ -26,21 +26,22 @@ from compress.shrink.head_fit import probe_count
 from compress.targets.cpu import Cpu
 
 MOST_VAL_IMAGES = 2000
+TEST_SHARE, FEWEST_TEST_IMAGES = 0.12, 1000  # the time that the teacher may take over test
 SCORING_SECONDS = 6  # for one form on val
 
 
 class RunState:
-    def __init__(self, recipe: Recipe, data: Data, clock: Clock, notes: list[str]) -> None:
+    def __init__(self, recipe: Recipe, data: Data, clock: Clock) -> None:
         self.recipe = _with_budget(recipe, data)  # Each choice is written into it as it is made.
         self.data = data
         self.clock = clock
-        self.notes = notes
         self.labelled = bool(data.test.classes) and recipe.min_agreement is None
         self.teacher = load_teacher(recipe, data.classes)
         self.tutor = _load_assistant(recipe, self.teacher) or self.teacher  # It gives the targets.
         self.device = choose_device(recipe.device, self.tutor) if recipe.distill else CPU
         augment = recipe.distill.augment if recipe.distill else Augment()
-        self.views = Views(data.train, self.teacher.preprocess, augment, recipe.seed, recipe.out)
+        self.views = training_views(recipe, data, self.teacher.preprocess, augment)
+        self.chose(train_images=data.sampled)
         self.val = data.val.sample(MOST_VAL_IMAGES)
         self.target = Cpu(recipe.threads, recipe.batch)
         self.finishing = Finishing(self.val.files, recipe.input)
@@ -63,6 +64,14 @@ class RunState:
     def export_teacher(self) -> None:
         """Its answers then stand in for any labels that are missing, or that do not count."""
         self.export("teacher", self.teacher)
+        affordable = round(
+            max(FEWEST_TEST_IMAGES, TEST_SHARE * self.clock.seconds / self.finishing.paces[0])
+        )
+        if self.recipe.is_timed and affordable < len(self.data.test):
+            progress.note(
+                f"There was time to test on {affordable:,} of the {len(self.data.test):,} images."
+            )
+            self.data = replace(self.data, test=self.data.test.sample(affordable))
         model, data = self.files["teacher"].model, self.data
         probed = self.views.split.take(range(probe_count(self.teacher, self.views)))
         if UNLABELLED in probed.names:
@@ -131,7 +140,7 @@ class RunState:
 def _with_budget(recipe: Recipe, data: Data) -> Recipe:
     """With the default budget of a search, once it is known to suit the data."""
     loss = recipe.distill and recipe.distill.loss
-    if loss and not (data.train.classes or loss.kd):
+    if loss and not (data.train.classes or loss.kd or loss.logits):
         raise InputError("The training images have no labels, so give distill.loss.kd a weight.")
     if recipe.max_drop is not None and not data.test.classes:
         raise InputError(

@@ -1,26 +1,23 @@
 """`teach`: train a teacher on labels alone, for users who have none."""
 
+from functools import partial
 from typing import Any, Literal
 
-import torch
 from pydantic import BaseModel
 
 from compress import progress
-from compress.clock import Clock, now
-from compress.data.read import read_data
+from compress.clock import Clock
 from compress.data.splits import Data
-from compress.data.views import Views
 from compress.distill.device import choose_device
 from compress.distill.stage import distill
 from compress.errors import InputError
 from compress.export.runtime import Classifier
-from compress.networks.architectures import lending
 from compress.networks.load import load
 from compress.networks.saved import network_files
 from compress.networks.students import with_labels
-from compress.pipeline.allocator import keep_freed_memory
 from compress.pipeline.finishing import Finishing
-from compress.pipeline.folder import claim, resuming, write_results
+from compress.pipeline.folder import write_results
+from compress.pipeline.job import perform, training_views
 from compress.pipeline.objects import Objects
 from compress.pipeline.recipes import validate
 from compress.recipe import Distill, Lesson
@@ -43,22 +40,17 @@ class Taught(BaseModel):
 
 def teach(**options: Any) -> Taught:
     """Write a folder that `run` takes as its teacher. `options` are those of `Lesson`."""
-    objects, begun = Objects(), now()
+    objects = Objects()
     lesson = validate(Lesson, objects.named(options))
-    with claim(lesson, lesson.model, lesson.weights), progress.taking_notes():
-        keep_freed_memory()
-        torch.manual_seed(lesson.seed)
-        data = read_data(objects.source(lesson.data), lesson.out)
-        if not data.train.classes:
-            raise InputError("`teach` needs labels. Put the images in one folder a class.")
-        with lending(objects.modules), resuming(lesson, data):
-            return _teach(lesson, data, Clock.for_command(lesson.time, begun))
+    return perform(lesson, objects, partial(_teach, lesson))
 
 
 def _teach(lesson: Lesson, data: Data, clock: Clock) -> Taught:
+    if not data.train.classes:
+        raise InputError("`teach` needs labels. Put the images in one folder a class.")
     network = load(lesson.model, lesson, lesson.pretrained)
     device = choose_device(lesson.device, network)
-    views = Views(data.train, network.preprocess, lesson.train.augment, lesson.seed, lesson.out)
+    views = training_views(lesson, data, network.preprocess, lesson.train.augment)
     network = with_labels(network, data.classes)
     if network.blank_head:
         network = fit_head(network, views)

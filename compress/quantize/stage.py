@@ -45,32 +45,24 @@ class Quantizer:
     recipe: Recipe
 
     def variants(self) -> list[Variant]:
-        made: dict[Precision, Converted] = {}
-        for precision in self.recipe.precisions:
-            try:
-                with progress.task(f"Quantizing: {precision}"):
-                    open_session((converted := self._converter.convert(precision)).model)
-                made[precision] = converted
-            except (InputError, OSError):
-                raise
-            except Exception as error:  # ONNX Runtime's errors share no narrower base.
-                problem = f"This model cannot run in {precision}: {error}"
-                if len(self.recipe.precisions) == 1:
-                    raise StageError(problem) from error
-                progress.note(problem)
-        if "mixed" in made and len(made) > 1:  # At either end it is another form's twin.
-            mixed = made["mixed"]
-            if not mixed.integer_share or mixed == made.get("int8"):
-                del made["mixed"]
+        wanted = self.recipe.precisions
+        made = self._made([each for each in wanted if each != "int8-weights"])
+        mixed = made.get("mixed")
+        if mixed and len(made) > 1 and (not mixed.integer_share or mixed == made.get("int8")):
+            del made["mixed"]  # At either end it is another form's twin.
+        models = list(dict.fromkeys([self.file.model, *(each.model for each in made.values())]))
+        ms = {m: each.p50 for m, each in zip(models, timed(self.target, models), strict=True)}
+        variants = [self._scored(name, each, ms[each.model]) for name, each in made.items()]
 
-        # Once it is loaded, int8-weights is the float graph. A second timing would only add noise.
-        graphs = [each.model if each.integer_share else self.file.model for each in made.values()]
-        distinct = list(dict.fromkeys(graphs))
-        latencies = dict(zip(distinct, timed(self.target, distinct), strict=True))
-        return [
-            self._scored(precision, converted, latencies[graph].p50)
-            for (precision, converted), graph in zip(made.items(), graphs, strict=True)
-        ]
+        # Once it is loaded, int8-weights is the float graph: it has that timing, and is not worth
+        # making if a faster form will do. A search judges by its own rule, and so needs them all.
+        float_ms = ms[self.file.model]
+        good = (each.form for each in variants if each.form.accurate and self.fits(each.form))
+        beaten = any(SPEED_TIE * form.latency_ms < float_ms for form in good)
+        if "int8-weights" in wanted and (self.recipe.searches or not beaten):
+            for name, each in self._made(["int8-weights"]).items():
+                variants.insert(1, self._scored(name, each, float_ms))
+        return variants
 
     def mended(self, variants: list[Variant], clock: Clock) -> Variant | None:
         """If only an inaccurate integer form can meet the request, that form after training."""
@@ -115,6 +107,22 @@ class Quantizer:
         images = self.views.split.files[: recipe.calibration_images], self.val.files
         limits = recipe.quantization_budget, recipe.least_integer_share
         return Converter(self.file.model, *images, *limits)
+
+    def _made(self, precisions: list[Precision]) -> dict[Precision, Converted]:
+        made = {}
+        for precision in precisions:
+            try:
+                with progress.task(f"Quantizing: {precision}"):
+                    open_session((converted := self._converter.convert(precision)).model)
+                made[precision] = converted
+            except (InputError, OSError):
+                raise
+            except Exception as error:  # ONNX Runtime's errors share no narrower base.
+                problem = f"This model cannot run in {precision}: {error}"
+                if self.recipe.precision != "auto":
+                    raise StageError(problem) from error
+                progress.note(problem)
+        return made
 
     def _scored(
         self, precision: Precision, converted: Converted, ms: float, qat_steps: int = 0

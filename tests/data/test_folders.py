@@ -5,6 +5,7 @@ import pytest
 from support import write_images
 
 from compress import InputError, progress
+from compress.data import checks
 from compress.data.read import read_data
 
 
@@ -44,14 +45,14 @@ def test_litter_is_not_data_and_a_broken_image_is_skipped(tmp_path, notes):
     data = read_data(tmp_path)
     assert data.classes == ["checks", "columns", "rows"]
     assert len(data.train) + len(data.val) + len(data.test) == 36
-    assert "Skipped 1 " in notes[0] and "broken.JPG" in notes[0]
+    assert "Skipped 1 " in notes[-1] and "broken.JPG" in notes[-1]
 
 
 def test_many_broken_images_stop_the_run(tmp_path):
     for file in list(write_images(tmp_path, 4).glob("*/*"))[:3]:
         file.write_text("")
         file.rename(file.with_suffix(".HEIC"))
-    with pytest.raises(InputError, match="3 of 12 images"):
+    with pytest.raises(InputError, match="images cannot be read"):
         read_data(tmp_path)
 
 
@@ -107,3 +108,11 @@ def test_a_class_of_one_image_trains_and_the_rest_still_divide(tmp_path):
     write_images(tmp_path, 1, ["rare"], seed=1)
     data = read_data(tmp_path)
     assert "rare" in data.train.names and (len(data.val), len(data.test)) == (17, 33)
+
+
+def test_a_short_time_draws_a_sample_that_a_recipe_can_draw_again(tmp_path, monkeypatch, notes):
+    monkeypatch.setattr(checks, "FEWEST_DRAWN", 24)
+    data = read_data(write_images(tmp_path, 30), seconds=1e-3)
+    assert (len(data.train), data.sampled, len(data.classes)) == (24, 24, 3)
+    assert read_data(tmp_path, train_images=24).train == data.train
+    assert any("24 of the 69 train images" in note for note in notes)

@@ -1,5 +1,6 @@
 """Each loss against values worked out on paper, and each recipe against its formula in NumPy."""
 
+from functools import partial
 from math import log, sqrt
 
 import numpy as np
@@ -10,6 +11,7 @@ from pytest import approx
 from compress.distill.features import Outputs
 from compress.distill.losses.feature_maps import FeatureMapLoss
 from compress.distill.losses.kd import soft_target_loss
+from compress.distill.losses.logits import logit_loss
 from compress.distill.losses.pooled_features import PooledFeatureLoss
 from compress.distill.losses.sp import similarity_loss
 from compress.distill.objective import Objective
@@ -87,3 +89,32 @@ def test_a_recipe_is_its_formula(name):
     options = load_recipe(name, {"teacher": "any", "data": "any"}).distill
     terms = Objective(options, student, teacher)(student, teacher, torch.tensor(y))
     assert sum(terms.values()).item() == approx(expected[name], rel=1e-5)
+
+
+def slope(loss, logits):
+    logits = logits.clone().requires_grad_()
+    loss(logits).backward()
+    return logits.grad
+
+
+def test_kd_tends_to_logit_matching_at_a_high_temperature():
+    student, teacher = 3 * torch.randn(2, 6, 10) + 5
+    matching = slope(lambda z: logit_loss(z, teacher), student)
+    gaps = [
+        (
+            10 * slope(partial(soft_target_loss, teacher=teacher, temperature=t), student)
+            - matching
+        ).norm()
+        for t in (2, 20, 500)
+    ]
+    assert gaps == sorted(gaps, reverse=True) and gaps[-1] < 0.02 * matching.norm()
+    assert logit_loss(torch.tensor([[4.0, 6]]), torch.tensor([[2.0, 0]])) == 4
+
+
+def test_the_soft_gradient_keeps_its_size_as_the_temperature_changes():
+    student, teacher = torch.randn(2, 64, 10)
+    sizes = [
+        slope(partial(soft_target_loss, teacher=teacher, temperature=t), student).norm()
+        for t in (2, 4, 16, 64)
+    ]
+    assert max(sizes) < 1.15 * min(sizes)

@@ -20,7 +20,12 @@ def given(teacher_folder, photos, tmp_path):
 @pytest.fixture(scope="module")
 def pruned(teacher_folder, photos, tmp_path_factory):
     out = tmp_path_factory.mktemp("pruned")
-    options = {"shrink": {"macs": 0.3, "resolution": 24}, "distill": {"steps": 40}, "max_drop": 10}
+    options = {
+        "shrink": {"macs": 0.3, "resolution": 24},
+        "distill": {"steps": 40},
+        "max_drop": 10,
+        "device": "cpu",
+    }
     return out, compress.run("prune", teacher=str(teacher_folder), data=photos, out=out, **options)
 
 

@@ -21,7 +21,7 @@ def search(teacher_folder, photos, tmp_path, monkeypatch):
 
     def run(*recipe, **options):
         given = {"teacher": str(teacher_folder), "data": photos, "out": tmp_path / "run"}
-        return compress.run(*recipe, **given, **options)
+        return compress.run(*recipe, device="cpu", **given, **options)
 
     return run
 

@@ -1,0 +1,72 @@
+"""What `run` and `teach` both do before and after their own work."""
+
+import shutil
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+
+from compress import progress
+from compress.clock import DEFAULT_SECONDS, Clock, now
+from compress.data.preprocess import Preprocess
+from compress.data.read import read_data
+from compress.data.splits import Data
+from compress.data.views import Views
+from compress.distill import team
+from compress.distill.loop import help_train
+from compress.errors import InputError
+from compress.networks.architectures import build, lending
+from compress.pipeline.allocator import keep_freed_memory
+from compress.pipeline.folder import claim, resuming
+from compress.pipeline.objects import Objects
+from compress.recipe import Augment, Job
+from compress.report.tensorboard import logging_to
+
+Result = TypeVar("Result")
+
+
+def perform(job: Job, objects: Objects, work: Callable[[Data, Clock], Result]) -> Result:
+    begun = now()
+    keep_freed_memory()
+    torch.manual_seed(job.seed)
+    with team.joined(), lending(objects.modules):
+        if team.rank():
+            return _help(job, objects)
+        with claim(job, *job.sources), progress.taking_notes(), logging_to(job.tensorboard):
+            seconds = (job.time or DEFAULT_SECONDS) if job.is_timed else None
+            data = read_data(objects.source(job.data), job.out, job.train_images, seconds)
+            with resuming(job, data):
+                result = work(data, Clock.for_command(job.time, begun))
+        team.from_leader(result)
+        return result
+
+
+def training_views(job: Job, data: Data, framing: Preprocess, augment: Augment) -> Views:
+    """Once the disk is known to hold them."""
+    team.from_leader((framing, augment, data.sampled))
+    views = Views(data.train, framing, augment, job.seed, job.out)
+    needed, free = views.bytes_needed(), shutil.disk_usage(job.out).free
+    if needed > free:
+        raise InputError(
+            f"The decoded images need {needed / 1e9:.1f} GB in {job.out}, which has "
+            f"{free / 1e9:.1f} GB free. Choose another --out, or lower --train-images."
+        )
+    progress.say(
+        f"Disk: up to {needed / 1e9:.1f} GB for decoded images, and at most 4 GB for the teacher's "
+        "answers."
+    )
+    return views
+
+
+def _help(job: Job, objects: Objects) -> Result:  # type: ignore[type-var]
+    """In the other processes of a `torchrun`."""
+    with progress.watched_by(progress.Watcher()):
+        framing, augment, sampled = team.from_leader()
+        for name in job.sources:
+            if ".py:" in str(
+                name
+            ):  # The classes of a user's file must be known before they arrive.
+                build(str(name), pretrained=False)
+        train = read_data(objects.source(job.data), train_images=sampled).train
+        result: Result = help_train(Views(train, framing, augment, job.seed))
+    return result

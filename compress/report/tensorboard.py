@@ -1,0 +1,31 @@
+"""Training curves for TensorBoard, written as the steps are taken."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+from compress import progress
+from compress.errors import InputError
+
+
+@contextmanager
+def logging_to(folder: Path | None) -> Iterator[None]:
+    if not folder:
+        yield
+        return
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError:
+        raise InputError(
+            'For --tensorboard, run in the clone: pip install ".[tensorboard]"'
+        ) from None
+    steps = count()
+
+    def write(terms: dict[str, float]) -> None:
+        step = next(steps)
+        for name, value in terms.items():
+            writer.add_scalar(f"loss/{name}", value, step)
+
+    with SummaryWriter(str(folder)) as writer, progress.losses_to(write):
+        yield
