@@ -18,9 +18,10 @@ class Schedule:
     may revise that number, and a run that is given the final number repeats this one exactly.
     """
 
-    def __init__(self, steps: int, clock: Clock) -> None:
+    def __init__(self, steps: int, clock: Clock, fewest: int = 0) -> None:
         self.steps = self.most = steps
         self.clock = clock
+        self.fewest = fewest
         self.taken = 0  # by an earlier try
         self._warm: tuple[int, float] | None = None  # a step, and when it began
 
@@ -30,7 +31,7 @@ class Schedule:
                 self._warm = step, self.clock.elapsed
             elif self._warm and step <= (1 - DECAY) * self.steps:
                 pace = (self.clock.elapsed - self._warm[1]) / (step - self._warm[0])
-                affordable = max(step + self.clock.left / pace, step / (1 - DECAY))
+                affordable = max(step + self.clock.left / pace, step / (1 - DECAY), self.fewest)
                 self.steps = int(min(self.most, affordable))
             if step >= self.steps:
                 return

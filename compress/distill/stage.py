@@ -20,6 +20,8 @@ from compress.networks.network import Network
 from compress.recipe import Distill
 
 MOST_VIEWS = 8  # an image
+# A GPU can spend a short training's whole time on choosing kernels, and then needs only seconds.
+FEWEST_GPU_STEPS = 80
 MOST_EPOCHS = 200  # Little data needs less than the whole time.
 
 
@@ -64,7 +66,7 @@ def distill(
         # A random network's function is not worth keeping.
         start = recentre_norms(student, views) if student.trained else student
         steps = _steps(options, views, most_epochs)
-        schedule = Schedule(steps, clock.part() if options.timed else Clock())
+        schedule = Schedule(steps, clock.part() if options.timed else Clock(), FEWEST_GPU_STEPS * (device.type != "cpu"))
         trained = train(start, views, options, schedule, teacher, device, step)
         return pack(trained.network, student), trained.losses
 

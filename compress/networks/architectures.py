@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
+from functools import cache
 from importlib import import_module, util
 from pathlib import Path
 from types import ModuleType
@@ -191,16 +192,19 @@ def _imported(origin: str) -> Iterator[ModuleType]:
     folder = str(file.parent if origin.endswith(".py") else Path.cwd())
     sys.path.insert(0, folder)
     try:
-        if not origin.endswith(".py"):
-            yield import_module(origin)
-            return
-        spec = util.spec_from_file_location(f"_users_{file.stem}", file)
-        assert spec and spec.loader  # Any path that ends in .py has both.
-        module = sys.modules[spec.name] = util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        yield module
+        yield _run_file(file, file.read_bytes()) if origin.endswith(".py") else import_module(origin)
     finally:
         sys.path.remove(folder)
+
+
+@cache
+def _run_file(file: Path, content: bytes) -> ModuleType:
+    """Once for each content, so that its classes stay the same classes."""
+    spec = util.spec_from_file_location(f"_users_{file.stem}", file)
+    assert spec and spec.loader  # Any path that ends in .py has both.
+    module = sys.modules[spec.name] = util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def _described(config: dict[str, Any], channels: int) -> Preprocess:

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 import torch
@@ -16,6 +17,7 @@ from compress.distill import team
 from compress.distill.loop import help_train
 from compress.errors import InputError
 from compress.networks.architectures import build, lending
+from compress.networks.saved import read_description
 from compress.pipeline.allocator import keep_freed_memory
 from compress.pipeline.folder import claim, resuming
 from compress.pipeline.objects import Objects
@@ -62,11 +64,11 @@ def _help(job: Job, objects: Objects) -> Result:  # type: ignore[type-var]
     """In the other processes of a `torchrun`."""
     with progress.watched_by(progress.Watcher()):
         framing, augment, sampled = team.from_leader()
-        for name in job.sources:
-            if ".py:" in str(
-                name
-            ):  # The classes of a user's file must be known before they arrive.
-                build(str(name), pretrained=False)
+        for name in map(str, filter(None, job.sources)):
+            if (folder := Path(name).expanduser()).is_dir():
+                name = read_description(folder).architecture
+            if ".py:" in name:  # The classes of a user's file must be known before they arrive.
+                build(name, pretrained=False)
         train = read_data(objects.source(job.data), train_images=sampled).train
         result: Result = help_train(Views(train, framing, augment, job.seed))
     return result

@@ -1,5 +1,6 @@
 """Writing a quantized graph in standard operators, which ONNX Runtime fuses as it loads."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
@@ -12,6 +13,7 @@ from compress.quantize.ranges import Grid
 from compress.quantize.rounding import Rounded
 
 SMALLEST = 256  # Below this many weights, scales and nodes cost what int8 saves.
+FLOAT_SHARE = 0.01  # The smallest layers are the most fragile; this share of the weights stays float.
 
 
 def write_quantized(
@@ -25,6 +27,8 @@ def write_quantized(
     graph = Graph([], dict(source.constants), source.shell)
     unit_of = {node: unit for unit in integers for node in (unit.node, unit.rectifier)}
     read = {name for unit in integers for name in unit.inputs}
+    sizes = np.sort([math.prod(layer.shape) for layer in layers.values()] or [0])
+    smallest = max(SMALLEST, sizes[np.searchsorted(sizes.cumsum(), FLOAT_SHARE * sizes.sum())])
     on_grid: dict[str, str] = {}
 
     def snap(name: str, values: str, result: str) -> None:
@@ -41,7 +45,7 @@ def write_quantized(
         unit, layer = unit_of.get(original), layers.get(original)
         node = Node(original.op, [*original.inputs], [*original.outputs], original.attributes)
         if not unit:
-            if layer and np.prod(layer.shape) >= SMALLEST and not layer.is_affine:
+            if layer and math.prod(layer.shape) >= smallest and not layer.is_affine:
                 _store_for_float(graph, layer, rounded(layer, False))
             graph.nodes.append(node)
         elif original is unit.node:

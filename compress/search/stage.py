@@ -17,7 +17,7 @@ RACE_SHARE = 0.4
 HEAT_SHARE = 0.03  # for training one racer
 # Training an image takes a core about six inferences, and a start must get this many images.
 TRAINING_COST, FEWEST_IMAGES = 6, 20_000
-GPU_GAIN = 10  # a cautious guess
+GPU_GAIN = 1.5  # Small students wait on the launching of kernels, so a GPU takes few more steps.
 ROUNDS = 5
 NEAR_MISS = 0.4  # points that more training may yet make up
 SAME_SPEED = 0.93  # Of two students closer than this, no third lies usefully between.
