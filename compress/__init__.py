@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from compress.pipeline.bench import bench
     from compress.pipeline.demo import demo
     from compress.pipeline.evaluate import evaluate
+    from compress.pipeline.export_bundle import export_bundle
     from compress.pipeline.inspect import inspect
     from compress.pipeline.predict import predict
     from compress.pipeline.run import run
@@ -25,6 +26,7 @@ __all__ = [
     "bench",
     "demo",
     "evaluate",
+    "export_bundle",
     "inspect",
     "predict",
     "progress",

@@ -12,6 +12,10 @@ class DownloadError(InputError):
     """Published weights cannot be fetched."""
 
 
+class TargetError(InputError):
+    """The device that latency is measured on cannot be used."""
+
+
 class StageError(Exception):
     """A stage gave a result that must not be shipped."""
 

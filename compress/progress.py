@@ -1,5 +1,6 @@
 """How stages tell of their progress without knowing who, if anyone, is watching."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -17,6 +18,10 @@ class Watcher:
 
     def say(self, message: str) -> None:
         pass
+
+    def announce(self, message: str) -> None:
+        """What the user must act on is shown even when no one watches."""
+        print(message, file=sys.stderr)
 
 
 _SILENT = Watcher()
@@ -73,6 +78,10 @@ def trained(terms: dict[str, float]) -> None:
 
 def say(message: str) -> None:
     _watcher.get().say(message)
+
+
+def announce(message: str) -> None:
+    _watcher.get().announce(message)
 
 
 def note(message: str) -> None:

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 DEFAULT_MAX_DROP = 1.0
 DEFAULT_MIN_AGREEMENT = 94.0
 QUANTIZATION_BUDGET = 0.5
+TARGET_FORMS = "cpu, ssh://user@host, browser, or browser:lan for a phone"
 MODEL_FORMS = (
     "timm:NAME, torchvision:NAME, hf:REPO, builtin:NAME, file.py:factory, package.module:factory, "
     "a folder that teach or run wrote, or a float .onnx file"
@@ -60,6 +61,7 @@ class Options(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
+        defer_build=True,  # `--help` needs no validators.
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
     )
@@ -262,6 +264,7 @@ class Recipe(Job):
     )
     calibration_images: Count = option(128, "Training images that quantization is fitted on.")
     input: InputForm = option("float", "The file's input: float (normalised NCHW) or uint8 (NHWC).")
+    target: str = option("cpu", f"Where latency is measured: {TARGET_FORMS}.")
     threads: Count = option(1, "Threads at which latency is measured.")
     batch: Count = option(1, "Batch size at which latency is measured.")
     max_drop: Weight | None = option(
@@ -370,3 +373,25 @@ class Lesson(Job):
     @property
     def is_timed(self) -> bool:
         return self.train.timed
+
+
+class Bench(Options):
+    """The options of `bench`."""
+
+    target: Annotated[list[str], Listed, Field(min_length=1)] = option(
+        ["cpu"], f"Where to time them: {TARGET_FORMS}. Repeat it for several."
+    )
+    threads: Annotated[list[Count], Listed, Field(min_length=1)] = option(
+        [1], "Threads for one inference; 1,2,4 sweeps."
+    )
+    batch: Annotated[list[Count], Listed, Field(min_length=1)] = option(
+        [1], "Images in one inference; 1,8 sweeps."
+    )
+    provider: Annotated[list[str], Listed, Field(min_length=1)] = option(
+        ["CPUExecutionProvider"], "ONNX Runtime's execution providers, or all that are installed."
+    )
+    input_size: Count | None = option(None, "For the sizes that a file's input leaves free.")
+    latency: Milliseconds | None = option(
+        None, "Exit with 3 if a model other than the baseline is slower than this, such as 2ms."
+    )
+    out: Location | None = option(None, "A folder for bench.html, bench.json and bench.csv.")

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from pydantic_core import to_jsonable_python
 
-from compress.recipe import Lesson, Options, Recipe
+from compress.recipe import Bench, Lesson, Options, Recipe
 
 PAGE = Path(__file__).with_name("options.md")
 HEADER = "| Key | Default | Meaning |\n|---|---|---|"
@@ -41,9 +41,11 @@ def page() -> str:
             "milliseconds for `latency` and megabytes for `size`. `--help` lists the flags.",
             f"\n## run\n\n{HEADER}",
             *run.values(),
-            "\n## teach\n\nIt takes the keys above from `weights` to `seed`, and these.\n",
+            "\n## teach\n\nIt takes the keys above from `weights` to `tensorboard`, and these.\n",
             HEADER,
             *teach,
+            f"\n## bench\n\n{HEADER}",
+            *dict(rows(Bench)).values(),
             "",
         ]
     )

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from compress.cli import bench, demo, evaluate, inspect, predict, run, teach
+from compress.cli import bench, demo, evaluate, export, inspect, predict, run, teach
 from compress.errors import InputError, StageError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 for verb in (run.run, demo.demo, teach.teach, predict.predict, inspect.inspect, bench.bench):
     app.command()(verb)
+app.command()(export.export)
 app.command("eval")(evaluate.evaluate)
 
 

@@ -1,43 +1,40 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import compress
-from compress.cli.options import Json
-from compress.cli.output import perform
+from compress.cli.options import Json, flags_for
+from compress.cli.output import BUDGET_MISSED, perform
+from compress.recipe import Bench
 
 if TYPE_CHECKING:
-    from compress.pipeline.bench import Benchmark
+    from compress.report.benchmark import Benchmark
 
 
+@flags_for(Bench)
 def bench(
     models: Annotated[
         list[Path],
         typer.Argument(metavar="MODELS...", help="ONNX files; the first is the baseline."),
     ],
-    target: Annotated[str, typer.Option(help="Where to time them: cpu is this machine.")] = "cpu",
-    threads: Annotated[int, typer.Option(help="Threads for one inference.")] = 1,
-    batch: Annotated[int, typer.Option(help="Images in one inference.")] = 1,
+    *,
     json: Json = False,
+    **options: Any,
 ) -> None:
-    """Time ONNX files in turns."""
-    perform(
-        lambda: compress.bench(*models, target=target, threads=threads, batch=batch), _show, json
-    )
+    """Time ONNX files in turns: here, over ssh or in a phone's browser."""
+    if not perform(lambda: compress.bench(*models, **options), _show, json).within_budget:
+        raise typer.Exit(BUDGET_MISSED)
 
 
 def _show(result: "Benchmark") -> None:
-    from compress.report.tables import Table, figure
+    from compress.report.benchmark import operator_table, timing_table
     from compress.report.terminal import print_table
 
-    rows = [
-        [
-            m.file,
-            *map(figure, (m.latency.p50, m.latency.p90, m.latency.p99, m.size_mb)),
-            f"{m.speedup:.2f}x",
-        ]
-        for m in result.models
-    ]
-    print_table(Table(["Model", "p50 ms", "p90", "p99", "MB", "Speed"], rows))
-    typer.echo(f"Timed on {result.conditions}.")
+    for at, (conditions, rows) in enumerate(result.by_conditions()):
+        typer.echo(f"Timed on {conditions}:")
+        print_table(timing_table(rows))
+        if rows[0].operator_ms and not at:
+            print_table(operator_table(rows, most=5))
+    for line in result.too_slow():
+        typer.echo(line)

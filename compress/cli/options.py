@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from compress.errors import InputError
-from compress.recipe import Options, Recipe
+from compress.recipe import Bench, Options, Recipe
 
 Verb = Callable[..., None]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, alone on stdout.")]
@@ -17,7 +17,7 @@ Settings = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Set any key, such as distill.epochs=20."),
 ]
 NOT_FLAGS = {"format", "shrink", "distill", "rounds", "search", "train"}
-REPEATABLE = {"teacher", "weights"}
+REPEATABLE: dict[type, set[str]] = {Recipe: {"teacher", "weights"}, Bench: {"target"}}
 
 
 def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:
@@ -26,15 +26,19 @@ def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:
     They stay text, so that the schema checks them all and lists every error at once.
     """
     keys = [key for key in only or schema.model_fields if key not in NOT_FLAGS]
+    repeatable = set() if only else REPEATABLE.get(schema, set())
     keys.sort(key=lambda key: not schema.model_fields[key].is_required())
 
     def flag(key: str) -> Parameter:
         field = schema.model_fields[key]
         is_switch = field.annotation is bool
-        plain = field.is_required() or is_switch or field.default is None
-        text = f"{field.description}{'' if plain else f' Default: {field.default}.'}"
+        plain = field.is_required() or is_switch or field.default in (None, [])
+        default = (
+            field.default[0] if field.default and isinstance(field.default, list) else field.default
+        )
+        text = f"{field.description}{'' if plain else f' Default: {default}.'}"
         option = typer.Option(help=text, show_default=False, metavar=None if is_switch else "VALUE")
-        text_kind = list[str] if key in REPEATABLE and schema is Recipe and not only else str
+        text_kind = list[str] if key in repeatable else str
         kind = Annotated[bool | None if is_switch else text_kind | None, option]  # type: ignore[valid-type]
         return Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
 
@@ -43,7 +47,7 @@ def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:
         def with_flags(**given: Any) -> None:
             verb(
                 **{
-                    key: value[0] if _is_single(key, value) else value
+                    key: value[0] if key in repeatable and len(value) == 1 else value
                     for key, value in given.items()
                     if value is not None or key not in keys
                 }
@@ -57,10 +61,6 @@ def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:
         return with_flags
 
     return decorate
-
-
-def _is_single(key: str, value: Any) -> bool:
-    return key in REPEATABLE and isinstance(value, list) and len(value) == 1
 
 
 def with_settings(options: dict[str, Any], settings: list[str] | None) -> dict[str, Any]:

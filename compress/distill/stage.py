@@ -66,7 +66,11 @@ def distill(
         # A random network's function is not worth keeping.
         start = recentre_norms(student, views) if student.trained else student
         steps = _steps(options, views, most_epochs)
-        schedule = Schedule(steps, clock.part() if options.timed else Clock(), FEWEST_GPU_STEPS * (device.type != "cpu"))
+        schedule = Schedule(
+            steps,
+            clock.part() if options.timed else Clock(),
+            FEWEST_GPU_STEPS * (device.type != "cpu"),
+        )
         trained = train(start, views, options, schedule, teacher, device, step)
         return pack(trained.network, student), trained.losses
 

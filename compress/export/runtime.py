@@ -13,6 +13,7 @@ from compress.data.source import Source
 from compress.data.splits import Split
 from compress.errors import InputError
 from compress.parallel import each_chunk
+from compress.targets.agent import session_options
 
 BATCH = 8
 
@@ -26,11 +27,7 @@ def model_file(given: str | Path) -> Path:
 def open_session(
     model: bytes | Path, threads: int = 1, options: ort.SessionOptions | None = None
 ) -> ort.InferenceSession:
-    options = options or ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 4  # Errors reach us as exceptions.
-    # An idle session's spinning threads would slow the session whose turn it is.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options = session_options(threads, options)
     if isinstance(model, bytes):
         return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
     if not model.is_file():

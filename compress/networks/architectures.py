@@ -192,7 +192,9 @@ def _imported(origin: str) -> Iterator[ModuleType]:
     folder = str(file.parent if origin.endswith(".py") else Path.cwd())
     sys.path.insert(0, folder)
     try:
-        yield _run_file(file, file.read_bytes()) if origin.endswith(".py") else import_module(origin)
+        yield (
+            _run_file(file, file.read_bytes()) if origin.endswith(".py") else import_module(origin)
+        )
     finally:
         sys.path.remove(folder)
 

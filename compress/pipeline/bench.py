@@ -1,44 +1,61 @@
-"""`bench`: the latency of ONNX files, timed in turns."""
+"""`bench`: the latency of ONNX files, timed in turns, on each target and at each setting."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
-
-from pydantic import BaseModel
+from typing import Any
 
 from compress.errors import InputError
-from compress.export.runtime import model_file
-from compress.targets.cpu import Conditions, Cpu
-from compress.targets.timing import Latency
+from compress.export.runtime import model_file, open_session
+from compress.pipeline.recipes import validate
+from compress.recipe import Bench
+from compress.report.benchmark import Benchmark, Timed
+from compress.targets.cpu import Cpu
+from compress.targets.named import target_named
+from compress.targets.target import CPU_PROVIDER, Target
 
 
-class Timed(BaseModel):
-    file: str
-    size_mb: float
-    latency: Latency
-    speedup: float  # over the first file
-
-
-class Benchmark(BaseModel):
-    conditions: Conditions
-    models: list[Timed]
-
-
-def bench(*models: str | Path, target: str = "cpu", threads: int = 1, batch: int = 1) -> Benchmark:
-    if target != "cpu":
-        raise InputError(f"There is no target {target!r}. The only target is cpu.")
-    if not models:
+def bench(*models: str | Path, **options: Any) -> Benchmark:
+    """The first model is the baseline. `options` are those of `Bench`."""
+    wanted = validate(Bench, options)
+    targets = [target_named(name, side=wanted.input_size) for name in wanted.target]
+    if not (files := [model_file(model) for model in models]):
         raise InputError("Name at least one .onnx file.")
-    if threads < 1 or batch < 1:
-        raise InputError(f"--{'threads' if threads < 1 else 'batch'} must be 1 or more.")
-    files = [model_file(model) for model in models]
-    cpu = Cpu(threads, batch)
-    latencies = cpu.measure(files)
-    timed = [
-        Timed(
-            file=str(file),
-            size_mb=file.stat().st_size / 1e6,
-            latency=latency,
-            speedup=latencies[0].p50 / latency.p50,
-        )
-        for file, latency in zip(files, latencies, strict=True)
-    ]
-    return Benchmark(conditions=cpu.conditions(), models=timed)
+    for file in files:
+        open_session(file)
+    if wanted.out:
+        wanted.out.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as reached:
+        for target in targets:
+            reached.enter_context(target)
+        timed = [row for target in targets for row in _sweep(target, files, wanted)]
+    result = Benchmark(conditions=timed[0].conditions, models=timed, limit_ms=wanted.latency)
+    if wanted.out:
+        from compress.report.page import benchmark_files
+
+        for name, text in benchmark_files(result).items():
+            (wanted.out / name).write_text(text, encoding="utf-8", newline="")
+    return result
+
+
+def _sweep(target: Target, files: list[Path], wanted: Bench) -> Iterator[Timed]:
+    providers = target.description.providers if wanted.provider == ["all"] else wanted.provider
+    for setting in product(providers, wanted.threads, wanted.batch):
+        target.provider, target.threads, target.batch = setting
+        conditions, latencies = target.conditions(), target.measure(files)
+        for at, (file, latency) in enumerate(zip(files, latencies, strict=True)):
+            details = {}
+            if isinstance(target, Cpu):
+                details = target.cold_start(file).model_dump(exclude={"output"})
+                if target.provider == CPU_PROVIDER:
+                    details["operator_ms"] = target.operator_ms(file)
+            yield Timed(
+                file=str(file),
+                conditions=conditions,
+                size_mb=file.stat().st_size / 1e6,
+                latency=latency,
+                speedup=latencies[0].p50 / latency.p50,
+                is_baseline=at == 0 and len(files) > 1,
+                **details,
+            )

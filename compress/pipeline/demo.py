@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from compress import progress
-from compress.pipeline.folder import own
 from compress.pipeline.objects import Objects
+from compress.pipeline.ownership import own
 from compress.pipeline.recipes import load_recipe
 from compress.pipeline.run import execute
 from compress.report.schema import Report

@@ -29,7 +29,7 @@ def follow_recipe(state: RunState) -> None:
             f"{student.architecture} is an ONNX file, which cannot be pruned. Quantize it with "
             "`run quantize`, or let it teach with `run` or `run kd --student MODEL`."
         )
-    student = protected(student, recipe.protect)
+    state.start = student = protected(student, recipe.protect)
     if recipe.distill:  # A wrong layer name fails before the long work.
         feature_layers(state.tutor, "teacher", recipe.distill)
         feature_layers(student, "student", recipe.distill)

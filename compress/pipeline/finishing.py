@@ -20,6 +20,7 @@ UNKNOWN_STUDENT = 0.005  # seconds an image on one core, decoding included
 class Finishing:
     sample: list[Source]
     input_form: InputForm
+    slowness: float = 1  # of the target
     export_seconds: float = 0.0  # of the latest export
     paces: list[float] = field(
         default_factory=list
@@ -47,14 +48,14 @@ class Finishing:
     def seconds_to_publish(self, recipe: Recipe, val: int, test: int) -> float:
         """The same, with the choice of its precision and the report."""
         passes = (len(recipe.precisions) - 1) * val + CALIBRATION_COST * recipe.calibration_images
-        timing = timing_seconds(cores() * recipe.batch * 3 * self._student)
+        timing = timing_seconds(cores() * self.slowness * 3 * self._student)
         quantizing = OVERHEAD + passes * self._student + timing
-        return self.export_seconds + quantizing + self.seconds_to_report(recipe, val, test)
+        return self.export_seconds + quantizing + self.seconds_to_report(val, test)
 
-    def seconds_to_report(self, recipe: Recipe, val: int, test: int) -> float:
+    def seconds_to_report(self, val: int, test: int) -> float:
         """For one last form's answers on val, and the report."""
         teacher, student = self.paces[0], self._student
-        timing = timing_seconds(cores() * recipe.batch * (teacher + 3 * student))
+        timing = timing_seconds(cores() * self.slowness * (teacher + 3 * student))
         return (val + 3 * test) * student + test * teacher + timing + OVERHEAD
 
     @property

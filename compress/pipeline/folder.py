@@ -13,12 +13,11 @@ from compress.data.source import Source
 from compress.data.splits import Data
 from compress.errors import InputError
 from compress.parallel import each_chunk
+from compress.pipeline.ownership import REPORT, own, write_results
 from compress.recipe import Job
 
-MARKER = ".edge-compress"
 WORK = ".work"
 LOCK = ".edge-compress.lock"
-REPORT = "report.json"  # Written last, so it marks a finished result.
 RESULTS = (
     "model.onnx",
     "teacher.onnx",
@@ -68,34 +67,5 @@ def resuming(job: Job, data: Data) -> AbstractContextManager[None]:
     return journal.keeping(job.out / WORK, journal.digest(splits, versions), job.time)
 
 
-def own(folder: Path, overwrite: bool) -> None:
-    if (
-        folder.exists()
-        and not (folder / MARKER).exists()
-        and (folder.is_file() or any(folder.iterdir()))
-    ):
-        raise InputError(
-            f"{folder} holds files that edge-compress did not write. Choose another --out."
-        )
-    if (folder / REPORT).exists() and not overwrite:
-        raise InputError(
-            f"{folder} holds a finished result. Choose another --out, or pass --overwrite."
-        )
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / MARKER).touch()
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder}: {error.strerror}. Choose another --out."
-        ) from error
-
-
-def write_results(folder: Path, files: Mapping[str, bytes], report: str) -> None:
-    """Nothing of an earlier result goes until all of the new one is on disk."""
-    files = {**files, REPORT: report.encode()}
-    for name, stored in files.items():
-        (folder / f".{name}.partial").write_bytes(stored)
-    for name in (REPORT, *RESULTS):
-        (folder / name).unlink(missing_ok=True)
-    for name in files:
-        (folder / f".{name}.partial").replace(folder / name)
+def write_run(folder: Path, files: Mapping[str, bytes], report: str) -> None:
+    write_results(folder, {**files, REPORT: report.encode()}, RESULTS)

@@ -14,8 +14,8 @@ from compress.pipeline.recipes import validate
 from compress.recipe import ModelOptions
 from compress.shrink.depth import removable_blocks
 from compress.shrink.groups import find_groups
-from compress.targets.cpu import Conditions, Cpu
-from compress.targets.profile import operator_ms
+from compress.targets.cpu import Cpu
+from compress.targets.target import Conditions
 from compress.targets.timing import Latency
 
 
@@ -61,7 +61,7 @@ def inspect(teacher: Any, pretrained: bool = True, **options: Any) -> Inspection
         macs=structure.macs,
         latency=cpu.measure([model])[0],
         conditions=cpu.conditions(),
-        operator_ms=operator_ms(model, cpu),
+        operator_ms=cpu.operator_ms(model),
         groups=[
             GroupSummary(
                 name=group.name,

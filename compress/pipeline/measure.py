@@ -12,13 +12,13 @@ from compress.export.runtime import Classifier
 from compress.export.stage import Exported
 from compress.report.accuracy import accuracy
 from compress.report.schema import Stage
-from compress.targets.cpu import Cpu
+from compress.targets.target import Target
 
 
 def measure_stages(
-    files: Mapping[str, Exported], test: Split, target: Cpu
+    files: Mapping[str, Exported], test: Split, target: Target
 ) -> tuple[list[Stage], list[np.ndarray]]:
-    """Each stage's figures, and on which images it was right."""
+    """Each stage's figures, and the output that it chose for each image."""
     # A stage that changed nothing shares the figures of the one before.
     distinct = list(dict.fromkeys(file.model for file in files.values()))
     latencies = dict(zip(distinct, target.measure(distinct), strict=True))
@@ -27,13 +27,13 @@ def measure_stages(
     for name, file in files.items():
         classifier, network = Classifier(file.model), file.network
         if file.model not in answers:
-            answers[file.model] = classifier.right(test, f"Testing: {name}")
+            answers[file.model] = classifier.logits(test.files, f"Testing: {name}").argmax(1)
         stages.append(
             Stage(
                 name=name,
                 precision=file.precision,
                 resolution=network.preprocess.size,
-                **dict(accuracy(answers[file.model], test.names)),
+                **dict(accuracy(answers[file.model] == test.targets(network.labels), test.names)),
                 latency=latencies[file.model],
                 preprocess_ms=_preprocess_ms(classifier, test),
                 size_mb=len(file.model) / 1e6,

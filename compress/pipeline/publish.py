@@ -1,41 +1,51 @@
 """The end of a run: measure its files, judge them, and write the folder."""
 
+from pathlib import PurePath
 from statistics import fmean
 
+import numpy as np
 import yaml
 
 from compress import progress
+from compress.networks.network import Network
 from compress.networks.saved import network_files
-from compress.pipeline.folder import write_results
+from compress.pipeline.folder import write_run
 from compress.pipeline.measure import measure_stages
 from compress.pipeline.recipes import replayable
 from compress.pipeline.state import RunState
 from compress.report.accuracy import balancing_weights, compare
 from compress.report.judge import check_budget, collapsed_classes
-from compress.report.page import render_page
-from compress.report.schema import Report
+from compress.report.page import report_page
+from compress.report.schema import Disagreement, Report, Stage
 
 CURVE_POINTS = 100
+PICTURES = 12
 
 
 def publish(state: RunState) -> Report:
-    report = _report(state)
+    stages, guesses = measure_stages(state.files, state.data.test, state.target)
+    differing = np.flatnonzero(guesses[0] != guesses[-1])
+    shown = differing[:: max(1, len(differing) // PICTURES)][:PICTURES]
+    report = _report(state, stages, guesses, shown)
     teacher, *_, final = state.files.values()
     recipe_yaml = yaml.safe_dump(report.recipe, sort_keys=False, allow_unicode=True)
     files = {
         "model.onnx": final.model,
         "teacher.onnx": teacher.model,
         "recipe.yaml": recipe_yaml.encode(),
-        "report.html": render_page(report, recipe_yaml).encode(),
+        "report.html": report_page(report, recipe_yaml, state.data.test.take(shown).files).encode(),
         **network_files(final.network),
     }
-    write_results(state.recipe.out, files, report.model_dump_json(indent=2))
+    write_run(state.recipe.out, files, report.model_dump_json(indent=2))
     return report
 
 
-def _report(state: RunState) -> Report:
+def _report(
+    state: RunState, stages: list[Stage], guesses: list[np.ndarray], shown: np.ndarray
+) -> Report:
     recipe, data, target = state.recipe, state.data, state.target
-    stages, right = measure_stages(state.files, data.test, target)
+    labels = state.teacher.labels
+    right = [each == data.test.targets(labels) for each in guesses]
     teacher, final = stages[0], stages[-1]
     weights = balancing_weights(data.test.names) if recipe.metric == "balanced" else None
     drop = compare(right[0], right[-1], weights)
@@ -46,7 +56,8 @@ def _report(state: RunState) -> Report:
     notes += [f"Pretrained weights: {credit}." for credit in credits if credit]
     if any(form.precision == "float32" for form in state.forms[:-1]):
         notes.append(
-            "The precision was chosen on this CPU; on another, such as Arm, it may differ."
+            "A precision that wins on this target may not on another: x86, native Arm and "
+            "WebAssembly differ most in their integer kernels."
         )
     return Report(
         out=str(recipe.out),
@@ -61,11 +72,33 @@ def _report(state: RunState) -> Report:
         candidates=state.candidates,
         conditions=target.conditions(),
         images={"train": len(data.train), "val": len(data.val), "test": len(data.test)},
+        widths=_widths(state.start, state.latest.network) if state.start else {},
+        disagreements=[
+            Disagreement(
+                file=PurePath(str(data.test.files[at])).name,
+                label=data.test.names[at],
+                teacher=labels[guesses[0][at]],
+                student=labels[guesses[-1][at]],
+            )
+            for at in shown
+        ],
         losses=_curves(state.losses),
         notes=notes,
         recipe=replayable(recipe),
         seconds=state.clock.elapsed,
     )
+
+
+def _widths(start: Network, end: Network) -> dict[str, tuple[int, int]]:
+    before, after = (
+        {
+            name: len(each.module.get_parameter(f"{name}.weight"))
+            for name in each.structure.by_layer(lambda _: 0)
+        }
+        for each in (start, end)
+    )
+    widths = {name: (width, after.get(name, 0)) for name, width in before.items()}
+    return {} if before == after or not after.keys() <= before.keys() else widths
 
 
 def _curves(losses: list[dict[str, float]]) -> dict[str, list[float]]:

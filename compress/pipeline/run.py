@@ -1,5 +1,6 @@
 """`run`: recipe, teacher and data, shrink, distill, quantize, export, measure, report."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from compress.pipeline.searched import search_for_student
 from compress.pipeline.state import RunState
 from compress.recipe import Recipe
 from compress.report.schema import Report
+from compress.targets.named import target_named
 
 
 def run(recipe: str | Path | None = None, **options: Any) -> Report:
@@ -26,9 +28,15 @@ def run(recipe: str | Path | None = None, **options: Any) -> Report:
 
 
 def execute(recipe: Recipe, objects: Objects) -> Report:
+    target = target_named(recipe.target, threads=recipe.threads, batch=recipe.batch)
+
     def work(data: Data, clock: Clock) -> Report:
-        state = RunState(recipe, data, clock)
-        (search_for_student if recipe.searches else follow_recipe)(state)
-        return publish(state)
+        wait = Clock()
+        with target:
+            # The time that a user takes to open a page is not the run's.
+            clock = replace(clock, started=clock.started + wait.elapsed)
+            state = RunState(recipe, data, clock, target)
+            (search_for_student if recipe.searches else follow_recipe)(state)
+            return publish(state)
 
     return perform(recipe, objects, work)

@@ -12,7 +12,7 @@ from compress.search.stage import Finalist, search
 from compress.search.student import Student
 from compress.search.validation import Validation
 from compress.search.workshop import Workshop
-from compress.targets.cpu import timed
+from compress.targets.target import timed
 
 TEACHER_SHARE = 0.25
 VAL_SHARE = 0.08  # A slow teacher answers only part of `val`.
@@ -66,6 +66,7 @@ def search_for_student(state: RunState) -> None:
     cached = teacher.views_an_image if teacher else 0
     distill = options.model_copy(update={"views": cached})
     state.chose(student=student.origin.name, distill=distill, rounds=student.rounds)
+    state.start = student.origin.network
     state.losses = student.losses
     state.note_teaching(teacher)
     state.files["distilled"] = student.file

@@ -22,8 +22,9 @@ from compress.quantize.forms import CHECK_IMAGES
 from compress.quantize.stage import Quantizer, Variant
 from compress.recipe import DEFAULT_MAX_DROP, DEFAULT_MIN_AGREEMENT, Augment, Distill, Recipe
 from compress.report.schema import Candidate, Form
+from compress.search.latency import slowness
 from compress.shrink.head_fit import probe_count
-from compress.targets.cpu import Cpu
+from compress.targets.target import Target
 
 MOST_VAL_IMAGES = 2000
 TEST_SHARE, FEWEST_TEST_IMAGES = 0.12, 1000  # the time that the teacher may take over test
@@ -31,7 +32,7 @@ SCORING_SECONDS = 6  # for one form on val
 
 
 class RunState:
-    def __init__(self, recipe: Recipe, data: Data, clock: Clock) -> None:
+    def __init__(self, recipe: Recipe, data: Data, clock: Clock, target: Target) -> None:
         self.recipe = _with_budget(recipe, data)  # Each choice is written into it as it is made.
         self.data = data
         self.clock = clock
@@ -43,10 +44,11 @@ class RunState:
         self.views = training_views(recipe, data, self.teacher.preprocess, augment)
         self.chose(train_images=data.sampled)
         self.val = data.val.sample(MOST_VAL_IMAGES)
-        self.target = Cpu(recipe.threads, recipe.batch)
+        self.target = target
         self.finishing = Finishing(self.val.files, recipe.input)
 
         self.files: dict[str, Exported] = {}  # by stage, the teacher first
+        self.start: Network | None = None  # the student before any cut
         self.forms: list[Form] = []
         self.losses: list[dict[str, float]] = []
         self.candidates: list[Candidate] = []
@@ -64,6 +66,7 @@ class RunState:
     def export_teacher(self) -> None:
         """Its answers then stand in for any labels that are missing, or that do not count."""
         self.export("teacher", self.teacher)
+        self.finishing.slowness = slowness(self.target)
         affordable = round(
             max(FEWEST_TEST_IMAGES, TEST_SHARE * self.clock.seconds / self.finishing.paces[0])
         )
@@ -108,9 +111,7 @@ class RunState:
 
     def ship(self, quantizer: Quantizer, best: Variant, among: list[Variant]) -> None:
         """End with this form of the latest file, unless training makes a better one."""
-        reserve = self.finishing.seconds_to_report(
-            self.recipe, len(quantizer.val), len(self.data.test)
-        )
+        reserve = self.finishing.seconds_to_report(len(quantizer.val), len(self.data.test))
         if mended := quantizer.mended(among, self.clock.part(reserve=reserve)):
             best, among = mended, [*among, mended]
         form = best.form

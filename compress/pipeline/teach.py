@@ -16,7 +16,7 @@ from compress.networks.load import load
 from compress.networks.saved import network_files
 from compress.networks.students import with_labels
 from compress.pipeline.finishing import Finishing
-from compress.pipeline.folder import write_results
+from compress.pipeline.folder import write_run
 from compress.pipeline.job import perform, training_views
 from compress.pipeline.objects import Objects
 from compress.pipeline.recipes import validate
@@ -76,5 +76,5 @@ def _teach(lesson: Lesson, data: Data, clock: Clock) -> Taught:
         seconds=clock.elapsed,
     )
     files = {"model.onnx": model, **network_files(result.network)}
-    write_results(lesson.out, files, taught.model_dump_json(indent=2))
+    write_run(lesson.out, files, taught.model_dump_json(indent=2))
     return taught

@@ -21,7 +21,7 @@ from compress.quantize.forms import Converted, Converter, expected_drop
 from compress.quantize.kernels import operator_counts
 from compress.recipe import Precision, Recipe
 from compress.report.schema import Form
-from compress.targets.cpu import Cpu, timed
+from compress.targets.target import Target, timed
 
 SPEED_TIE = 1.03
 FEWEST_QAT_SECONDS = 20
@@ -41,7 +41,7 @@ class Quantizer:
     file: Exported
     views: Views
     val: Split
-    target: Cpu
+    target: Target
     recipe: Recipe
 
     def variants(self) -> list[Variant]:

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from compress.recipe import Precision
 from compress.report.accuracy import Accuracy, Drop
-from compress.targets.cpu import Conditions
+from compress.targets.target import Conditions
 from compress.targets.timing import Latency
 
 
@@ -56,6 +56,13 @@ class Candidate(BaseModel):
     chosen: bool
 
 
+class Disagreement(BaseModel):
+    file: str
+    label: str
+    teacher: str
+    student: str
+
+
 class Check(BaseModel):
     """One line of the budget."""
 
@@ -80,6 +87,8 @@ class Report(BaseModel):
     candidates: list[Candidate] = []
     conditions: Conditions
     images: dict[str, int]
+    widths: dict[str, tuple[int, int]]  # each layer's, before and after; empty if none was cut
+    disagreements: list[Disagreement]  # some of them
     losses: dict[str, list[float]]
     notes: list[str]
     recipe: dict[str, Any]

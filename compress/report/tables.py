@@ -1,8 +1,10 @@
 """The report's tables and sentences as plain text, for the terminal and the page alike."""
 
+from pathlib import PurePath
 from typing import NamedTuple
 
 from compress.report.schema import Check, Form, Report
+from compress.targets.timing import Latency
 
 BUDGET_UNITS = {"max_drop": "points", "min_agreement": "percent", "latency": "ms", "size": "MB"}
 
@@ -107,7 +109,7 @@ def frontier_table(report: Report) -> Table:
     return Table(["Cut from", "Input", "ms", "Val top-1", "Val drop", ""], rows)
 
 
-def recall_table(report: Report, most: int = 20) -> Table:
+def recall_table(report: Report, most: int = 10) -> Table:
     before, after = report.stages[0].recalls, report.stages[-1].recalls
     names = sorted(before, key=lambda name: after[name] - before[name])[:most]
     rows = [
@@ -131,3 +133,27 @@ def budget_line(check: Check) -> str:
         f"Budget {check.name} {check.limit:g} {BUDGET_UNITS[check.name]}: {outcome}, "
         f"at {check.measured:.3g}. {check.remark}"
     ).strip()
+
+
+def title(report: Report) -> str:
+    """By the last part of each path."""
+
+    def short(name: str) -> str:
+        return PurePath(name).name.removeprefix("python:")
+
+    teacher = report.recipe["teacher"]
+    names = " + ".join(map(short, [teacher] if isinstance(teacher, str) else teacher))
+    return f"{names} on {short(report.recipe['data'])}, compressed"
+
+
+def change(report: Report, unit: str) -> str:
+    metric = report.recipe["metric"]
+    before, after = (
+        {"ms": stage.latency.p50, "MB": stage.size_mb, "%": getattr(stage, metric)}[unit]
+        for stage in (report.stages[0], report.stages[-1])
+    )
+    return f"{figure(before)} to {figure(after)} {unit}".replace(" %", "%")
+
+
+def stage_latencies(report: Report) -> dict[str, Latency]:
+    return {stage.name: stage.latency for stage in report.stages}

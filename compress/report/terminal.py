@@ -63,6 +63,9 @@ class Bars(progress.Watcher):
     def say(self, message: str) -> None:
         self.console.print(message, style="dim")
 
+    def announce(self, message: str) -> None:
+        self.console.print(message)
+
 
 def print_table(table: tables.Table, text_columns: int = 1) -> None:
     drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)

@@ -13,7 +13,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from compress.export.graph import OPSET, finish
 from compress.networks.structure import Layer
-from compress.targets.cpu import Cpu, timed
+from compress.targets.cpu import Cpu
+from compress.targets.target import Target, timed
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class LatencyModel:
     rates: np.ndarray  # milliseconds for a unit of each of `_features`
 
     @classmethod
-    def fit(cls, target: Cpu) -> Self:
+    def fit(cls, target: Target) -> Self:
         chains = _chains()
         times = np.array([latency.p50 for latency in timed(target, [_graph(c) for c in chains])])
         # Divided by the times, so that it is the relative error that is least.
@@ -63,6 +64,14 @@ class LatencyModel:
 
     def __call__(self, layers: Iterable[Work]) -> float:
         return sum(map(self.layer, layers))
+
+
+def slowness(target: Target) -> float:
+    """Its latency, over that of one image on one core of this machine."""
+    if target.name == "cpu":
+        return target.batch / target.threads
+    there, here = (timed(each, [_graph(_chains()[4])])[0].p50 for each in (target, Cpu()))
+    return there / here
 
 
 def _features(layer: Work) -> np.ndarray:

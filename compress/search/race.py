@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from compress import progress
 from compress.clock import Clock
+from compress.errors import TargetError
 from compress.search.budget import INT8_GAIN, POINTS_A_DOUBLING, Budget
 from compress.search.origins import PROBE_OPTIMISM, Origin, Start, nearest_side
 from compress.search.student import Student
@@ -53,7 +54,7 @@ def race(
                 enter(origin, start)
             else:
                 progress.say(f"Not racing {origin}: it is too slow at any size that may do.")
-        except OSError:
+        except (OSError, TargetError):
             raise
         except Exception as error:  # An unknown architecture can fail in any way.
             if shop.recipe.student:

@@ -8,6 +8,7 @@ from compress.clock import Clock
 from compress.parallel import cores
 from compress.quantize.stage import Variant, fastest
 from compress.search.budget import INT8_GAIN, POINTS_A_DOUBLING, Budget, Outcome
+from compress.search.latency import slowness
 from compress.search.origins import Origin
 from compress.search.race import race
 from compress.search.student import Student
@@ -35,7 +36,7 @@ def search(
     shop: Workshop, origins: list[Origin], teacher_ms: float, clock: Clock
 ) -> Finalist | None:
     trainable = 1e3 * clock.left * cores() / (TRAINING_COST * FEWEST_IMAGES)
-    trainable *= shop.target.batch / shop.target.threads
+    trainable *= slowness(shop.target)
     trainable *= 1 if shop.device.type == "cpu" else GPU_GAIN
     if shop.budget.limits_cost:
         most_ms = min(trainable, INT8_GAIN * (shop.budget.latency or math.inf))

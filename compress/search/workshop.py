@@ -23,7 +23,7 @@ from compress.search.student import BYTES_A_PARAMETER, Student
 from compress.search.validation import Validation
 from compress.shrink.plan import Plan
 from compress.shrink.stage import Allowance, shrink
-from compress.targets.cpu import Cpu
+from compress.targets.target import Target
 
 SHRINK_IMAGES = 256
 # The share of a cut's damage that training does not mend.
@@ -46,7 +46,7 @@ class Workshop:
     teacher: Teacher | None
     views: Views
     val: Validation
-    target: Cpu
+    target: Target
     latency: LatencyModel
     device: torch.device
     students: list[Student] = field(default_factory=list)

@@ -1,92 +1,63 @@
-"""This machine's CPU, through ONNX Runtime."""
+"""This machine, and what only it can tell of a model: its start, its memory, its operators."""
 
-import platform
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
+import json
+import sys
+from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
 
-import numpy as np
 import onnxruntime as ort
-from cpuinfo import get_cpu_info
-from pydantic import BaseModel
 
-from compress import journal
-from compress.errors import InputError
 from compress.export.runtime import open_session
-from compress.targets.timing import Latency, time_in_turns
+from compress.targets.agent import Agent
+from compress.targets.feed import noise_for
+from compress.targets.piped import Piped
+from compress.targets.target import Loaded, Model, Target
+
+PROFILED_RUNS = 8
 
 
-class Conditions(BaseModel):
-    """What a latency depends on, besides the model."""
+@dataclass
+class Cpu(Target):
+    _agent: Agent = field(default_factory=Agent, repr=False)
 
-    target: str
-    hardware: str
-    runtime: str
-    threads: int
-    batch: int
+    def request(self, do: str, **arguments: Any) -> Any:
+        return getattr(self._agent, do)(**arguments)
 
-    def __str__(self) -> str:
-        threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
-        return f"{self.hardware}, {self.runtime}, batch {self.batch}, {threads}"
+    def packed(self, model: Model) -> Any:
+        return str(model) if isinstance(model, Path) else model
 
+    def cold_start(self, model: Path) -> Loaded:
+        """In a new process, whose memory holds nothing else."""
+        with _NewProcess(self.threads, self.batch, self.provider, self.side) as fresh:
+            return fresh.load(model)
 
-@dataclass(frozen=True)
-class Cpu:
-    threads: int = 1
-    batch: int = 1
-
-    def conditions(self) -> Conditions:
-        runtime = f"ONNX Runtime {ort.__version__}"
-        return Conditions(
-            target="cpu",
-            hardware=_hardware(),
-            runtime=runtime,
-            threads=self.threads,
-            batch=self.batch,
-        )
-
-    def measure(self, models: Sequence[bytes | Path]) -> list[Latency]:
-        names = [str(model) if isinstance(model, Path) else "The model" for model in models]
-        sessions = [open_session(model, self.threads) for model in models]
-        return time_in_turns(list(map(self.call, sessions, names)))
-
-    def call(self, session: ort.InferenceSession, name: str) -> Callable[[], object]:
-        """One inference on noise."""
-        feed = {given.name: self._noise(given, name) for given in session.get_inputs()}
-        return partial(session.run, None, feed)
-
-    def _noise(self, given: ort.NodeArg, model: str) -> np.ndarray:
-        if not given.shape or not all(isinstance(size, int) for size in given.shape[1:]):
-            raise InputError(
-                f"{model} takes {given.name} as {given.shape}. Export it with fixed sizes after "
-                "the batch axis, so that there is one thing to time."
-            )
-        batch, *rest = given.shape
-        if isinstance(batch, int) and batch != self.batch:
-            raise InputError(f"{model} takes only batches of {batch}. Pass --batch {batch}.")
-        element = given.type.removeprefix("tensor(").removesuffix(")")
-        values = np.random.default_rng(0).random((self.batch, *rest))
-        scale = 255 if element == "uint8" else 1
-        return (values * scale).astype("float32" if element == "float" else element)
+    def operator_ms(self, model: Model) -> dict[str, float]:
+        """Milliseconds a call in each kind of operator of the optimised graph, largest first."""
+        with TemporaryDirectory() as folder:
+            options = ort.SessionOptions()
+            options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "p"))
+            session = open_session(model, self.threads, options)
+            feed = noise_for(session, "The model", self.batch, self.side)
+            for _ in range(PROFILED_RUNS):
+                session.run(None, feed)
+            events = json.loads(Path(session.end_profiling()).read_bytes())
+        nodes = defaultdict(list)
+        for event in events:
+            if event["name"].endswith("_kernel_time"):
+                nodes[event["args"]["op_name"], event["name"]].append(event["dur"] / 1e3)
+        totals: dict[str, float] = defaultdict(float)
+        for (operator, _), times in nodes.items():
+            totals[operator] += median(times)
+        return dict(sorted(totals.items(), key=lambda item: -item[1]))
 
 
-@cache
-def _hardware() -> str:
-    info = get_cpu_info()
-    flags = {flag.replace("_", "") for flag in info.get("flags", [])}
-    # The instructions that decide whether integer kernels pay.
-    deciding = [
-        f for f in ("avx2", "avx512f", "avxvnni", "avx512vnni", "asimddp", "i8mm") if f in flags
-    ]
-    return f"{info.get('brand_raw', 'unnamed CPU')} ({', '.join([platform.machine(), *deciding])})"
+class _NewProcess(Piped):
+    def command(self, script: str) -> list[str]:
+        return [sys.executable, "-c", script]
 
-
-def timed(target: Cpu, models: Sequence[bytes]) -> list[Latency]:
-    """A measurement that choices rest on, and that a resumed run must therefore find again."""
-    found = journal.kept(
-        "timing",
-        lambda: [target.conditions(), *models],
-        lambda _: [latency.model_dump() for latency in target.measure(models)],
-    )
-    return [Latency(**each) for each in found]
+    def packed(self, model: Model) -> Any:
+        return str(model)

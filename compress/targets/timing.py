@@ -9,10 +9,9 @@ from pydantic import BaseModel
 
 from compress import progress
 
-WARM_UP = 3
 BURST = 5
 SAMPLES = 100  # enough for a 99th percentile
-FEWEST_SAMPLES = 25
+FEWEST_SAMPLES, KEPT_SAMPLES = 25, 150
 SHORTEST, LONGEST = 1.5, 8.0  # seconds
 
 
@@ -23,27 +22,26 @@ class Latency(BaseModel):
     p90: float
     p99: float
     samples: int
+    ms: list[float]  # some of them, evenly spread
 
     @classmethod
     def of(cls, seconds: Sequence[float]) -> Self:
         p50, p90, p99 = np.percentile(seconds, [50, 90, 99]) * 1e3
-        return cls(p50=p50, p90=p90, p99=p99, samples=len(seconds))
+        spread = np.sort(seconds)[:: len(seconds) // KEPT_SAMPLES + 1]
+        ms = [float(f"{1e3 * each:.4g}") for each in spread]
+        return cls(p50=p50, p90=p90, p99=p99, samples=len(seconds), ms=ms)
 
 
-def time_in_turns(calls: Sequence[Callable[[], object]]) -> list[Latency]:
-    times: list[list[float]] = [[] for _ in calls]
-    for call in calls:
-        for _ in range(WARM_UP):
-            call()
+def time_in_turns(bursts: Sequence[Callable[[], list[float]]]) -> list[Latency]:
+    """A burst makes one untimed call of its model, and gives the seconds of the next few."""
+    times: list[list[float]] = [[] for _ in bursts]
+    for burst in bursts:  # to warm up
+        burst()
     begun, done = perf_counter(), 0.0
     with progress.task("Timing") as update:
         while done < 1:
-            for call, samples in zip(calls, times, strict=True):
-                call()  # The last model has just emptied the caches.
-                for _ in range(BURST):
-                    start = perf_counter()
-                    call()
-                    samples.append(perf_counter() - start)
+            for burst, samples in zip(bursts, times, strict=True):
+                samples += burst()
             taken, elapsed = len(times[0]), perf_counter() - begun
             enough = min(taken / SAMPLES, elapsed / SHORTEST)
             done = max(enough, min(taken / FEWEST_SAMPLES, elapsed / LONGEST))
@@ -55,4 +53,4 @@ def timing_seconds(one_call_each: float) -> float:
     """How long `time_in_turns` takes, from the seconds that one call of every model takes."""
     sample = one_call_each * (BURST + 1) / BURST
     wanted = min(max(SAMPLES * sample, SHORTEST), max(FEWEST_SAMPLES * sample, LONGEST))
-    return WARM_UP * one_call_each + wanted
+    return (BURST + 1) * one_call_each + wanted

@@ -68,7 +68,7 @@ def test_inspect_says_what_can_be_cut_and_why_not(command):
         (["teach", "--data", "absent"], "--model"),
         (["predict", "absent.onnx", "cat.jpg"], "no file absent.onnx"),
         (["bench", __file__], "cannot load"),
-        (["bench", "a.onnx", "--target", "gpu"], "only target"),
+        (["bench", "a.onnx", "--target", "gpu"], "no target"),
     ],
 )
 def test_bad_input_exits_2_with_a_message(command, words, message, tmp_path, monkeypatch):

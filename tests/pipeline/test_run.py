@@ -87,7 +87,7 @@ def test_class_names_stay_text_in_the_page(teacher, tmp_path):
         "quantize", teacher=TINY, weights=weights, input_size=32, data=photos, out=tmp_path / "run"
     )
     page = (tmp_path / "run" / "report.html").read_text()
-    assert "<img" not in page and "&lt;img src=x" in page and "ünï" in page
+    assert "<img src=x" not in page and "&lt;img src=x" in page and "ünï" in page
     assert Classifier(tmp_path / "run" / "model.onnx").labels == names
 
 

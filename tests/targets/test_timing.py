@@ -1,3 +1,5 @@
+import csv
+import shutil
 from itertools import groupby
 
 import pytest
@@ -5,7 +7,7 @@ from onnx import parser, save
 
 import compress
 from compress import InputError
-from compress.targets import timing
+from compress.targets import agent, timing
 from compress.targets.timing import Latency, time_in_turns
 
 
@@ -18,13 +20,16 @@ def test_turns_cancel_a_drift_and_warm_up_is_not_counted(monkeypatch):
     now, order = [0.0], []
     monkeypatch.setattr(timing, "perf_counter", lambda: now[0])
 
+    monkeypatch.setattr(agent, "perf_counter", lambda: now[0])
+
     def model(name, seconds):
         def call():
             cold = name not in order[-1:]
             order.append(name)
             now[0] += seconds * (1 + len(order) / 300) * (10 if cold else 1)
 
-        return call
+        (runner := agent.Agent()).calls.append(call)
+        return lambda: runner.burst(0, 5)["seconds"]
 
     slow, fast = time_in_turns([model("slow", 0.004), model("fast", 0.001)])
     assert slow.p50 / fast.p50 == pytest.approx(4, rel=0.03)
@@ -51,3 +56,15 @@ def test_bench_times_any_file_and_names_the_conditions(tmp_path, teacher_folder)
 def test_a_shape_that_cannot_be_timed_is_explained(tmp_path, shape, message):
     with pytest.raises(InputError, match=message):
         compress.bench(foreign(tmp_path, shape))
+
+
+def test_a_sweep_is_written_with_names_that_stay_text(tmp_path, monkeypatch, brief):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(foreign(tmp_path, "n, side"), name := "=1+1 <b>$x^$.onnx")
+    result = compress.bench(name, batch="1,2", input_size=8, latency="0.0001ms", out="out")
+    assert [each.conditions.batch for each in result.models] == [1, 2] and not result.within_budget
+    assert result.models[0].load_ms > 0 and list(result.models[0].operator_ms) == ["Relu"]
+    with (tmp_path / "out" / "bench.csv").open() as table:
+        assert [row["file"] for row in csv.DictReader(table)] == [f"'{name}"] * 2
+    page = (tmp_path / "out" / "bench.html").read_text()
+    assert "<b>" not in page and "&lt;b&gt;$x^$" in page

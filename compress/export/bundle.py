@@ -1,0 +1,110 @@
+"""The files that an app needs to use a model, and to prove that it uses it rightly."""
+
+import json
+from io import BytesIO
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import onnxruntime as ort
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+from pydantic import BaseModel
+
+from compress.data.preprocess import Preprocess
+from compress.export.mobile import (
+    Fit,
+    in_ort_format,
+    oldest_runtime,
+    provider_fits,
+    with_fixed_batch,
+)
+from compress.export.runtime import Classifier
+
+# Of the largest logit: a pixel that rounds the other way, or another CPU's arithmetic.
+FLOAT_TOLERANCE, INTEGER_TOLERANCE = 0.02, 0.1
+
+
+class Reference(BaseModel):
+    """What the model gives for reference.png, whose input tensor is reference.bin."""
+
+    shape: tuple[int, ...]
+    type: str
+    label: str
+    logits: list[float]
+    tolerance: float  # for each logit
+
+
+class Bundle(BaseModel):
+    format: Literal[1] = 1
+    out: str
+    files: list[str]
+    preprocess: Preprocess
+    oldest_runtime: str
+    ort_format_runtime: str
+    providers: dict[str, Fit]
+
+
+def make_bundle(
+    model: bytes, classifier: Classifier, picture: Image.Image | None, out: Path
+) -> tuple[dict[str, bytes], Bundle]:
+    fixed = with_fixed_batch(model)
+    files = {"model.onnx": model, "model.batch1.onnx": fixed, **in_ort_format(model)}
+    files["labels.json"] = json.dumps(classifier.labels, indent=0).encode()
+    tolerance = INTEGER_TOLERANCE if b"QuantizeLinear" in model else FLOAT_TOLERANCE
+    files |= _reference(classifier, picture or _pattern(classifier.preprocess), tolerance)
+    bundle = Bundle(
+        out=str(out),
+        files=[],
+        preprocess=classifier.preprocess,
+        oldest_runtime=oldest_runtime(model),
+        ort_format_runtime=ort.__version__,
+        providers=provider_fits(fixed),
+    )
+    files |= _snippets(classifier, bundle)
+    return files, bundle.model_copy(update={"files": list(files)})
+
+
+def _reference(classifier: Classifier, picture: Image.Image, tolerance: float) -> dict[str, bytes]:
+    pixels = classifier.preprocess.pixels(picture)[None]
+    (tensor,), logits = classifier.feed(pixels).values(), classifier.run(pixels)[0]
+    reference = Reference(
+        shape=tensor.shape,
+        type=tensor.dtype.name,
+        label=classifier.labels[logits.argmax()],
+        logits=logits.tolist(),
+        tolerance=tolerance * float(np.abs(logits).max()),
+    )
+    # From its pixels alone: a photo's tags can tell where it was taken.
+    Image.fromarray(np.asarray(picture)).save(png := BytesIO(), "PNG")
+    return {
+        "reference.png": png.getvalue(),
+        "reference.bin": tensor.tobytes(),
+        "reference.json": reference.model_dump_json().encode(),
+    }
+
+
+def _pattern(preprocess: Preprocess) -> Image.Image:
+    """Fine rings on lopsided colours: aliasing, a wrong crop and swapped channels all show."""
+    height = 5 * preprocess.short_side // 2
+    y, x = np.mgrid[:height, : 4 * height // 3] / height
+    rings = np.sin(height * (x**2 + y**2)) * 60
+    planes = [70 + 90 * x + rings, 180 - 110 * y + rings, 128 + 60 * np.sin(9 * x * y) - rings]
+    return Image.fromarray(np.stack(planes, 2).clip(0, 255).astype(np.uint8))
+
+
+def _snippets(classifier: Classifier, bundle: Bundle) -> dict[str, bytes]:
+    environment = Environment(
+        loader=PackageLoader("compress.export", "snippets"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    values = {**dict(classifier.preprocess), "pixels": classifier.takes_pixels, "bundle": bundle}
+    values["channels"] = classifier.preprocess.channels
+    return {
+        name.removesuffix(".jinja"): environment.get_template(name).render(values).encode()
+        for name in environment.list_templates()
+        if not name.startswith("_")
+    }

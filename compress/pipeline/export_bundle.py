@@ -1,0 +1,25 @@
+"""`export`: the bundle that an app ships."""
+
+from pathlib import Path
+
+from compress.data.decode import decode
+from compress.export.bundle import Bundle, make_bundle
+from compress.export.runtime import Classifier, model_file
+from compress.pipeline.ownership import own, write_results
+
+RECORD = "bundle.json"
+
+
+def export_bundle(
+    run: str | Path,
+    out: str | Path | None = None,
+    image: str | Path | None = None,
+    overwrite: bool = False,
+) -> Bundle:
+    classifier = Classifier(file := model_file(run))
+    folder = Path(out).expanduser() if out else file.with_name("bundle")
+    picture = decode(Path(image).expanduser()) if image else None
+    own(folder, overwrite, RECORD)
+    files, bundle = make_bundle(file.read_bytes(), classifier, picture, folder)
+    write_results(folder, files | {RECORD: bundle.model_dump_json(indent=2).encode()})
+    return bundle

@@ -1,0 +1,78 @@
+"""What `bench` found, as data and as tables."""
+
+from itertools import groupby
+from typing import Literal
+
+from pydantic import BaseModel, computed_field
+
+from compress.report.tables import Table, figure
+from compress.targets.target import Conditions
+from compress.targets.timing import Latency
+
+
+class Timed(BaseModel):
+    file: str
+    conditions: Conditions
+    size_mb: float
+    latency: Latency
+    speedup: float  # over the first file, under the same conditions
+    is_baseline: bool
+    # On this machine only:
+    load_ms: float | None = None
+    first_ms: float | None = None
+    peak_mb: float | None = None  # what loading and running it adds to a process
+    operator_ms: dict[str, float] = {}
+
+
+class Benchmark(BaseModel):
+    format: Literal[1] = 1
+    conditions: Conditions  # the first of them
+    models: list[Timed]
+    limit_ms: float | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def within_budget(self) -> bool:
+        return not self.too_slow()
+
+    def too_slow(self) -> list[str]:
+        return [
+            f"{each.file} takes {figure(each.latency.p50)} ms on {each.conditions}, over the limit "
+            f"of {self.limit_ms:g} ms."
+            for each in self.models
+            if self.limit_ms and each.latency.p50 > self.limit_ms and not each.is_baseline
+        ]
+
+    def by_conditions(self) -> list[tuple[Conditions, list[Timed]]]:
+        return [(key, list(rows)) for key, rows in groupby(self.models, lambda m: m.conditions)]
+
+
+def timing_table(rows: list[Timed]) -> Table:
+    columns = ["Model", "p50 ms", "p90", "p99", "MB", "Speed", "Load ms", "First ms", "Peak MB"]
+    cells = [
+        [
+            each.file,
+            *map(figure, (each.latency.p50, each.latency.p90, each.latency.p99, each.size_mb)),
+            f"{each.speedup:.2f}x",
+            *(figure(value) for value in (each.load_ms, each.first_ms, each.peak_mb) if value),
+        ]
+        for each in rows
+    ]
+    width = min(map(len, cells))
+    return Table(columns[:width], [row[:width] for row in cells])
+
+
+def operator_table(rows: list[Timed], most: int = 10) -> Table:
+    """Milliseconds in the operators that take any of the models longest."""
+    shares = [(ms / each.latency.p50, op) for each in rows for op, ms in each.operator_ms.items()]
+    operators = list(dict.fromkeys(op for _, op in sorted(shares, reverse=True)))[:most]
+    cells = [
+        [op, *(figure(each.operator_ms[op]) if op in each.operator_ms else "" for each in rows)]
+        for op in operators
+    ]
+    return Table(["Operator, ms", *(each.file for each in rows)], cells)
+
+
+def by_file(rows: list[Timed]) -> dict[str, Latency]:
+    """Numbered, since one file may be timed against itself."""
+    return {f"{each.file} ({at})": each.latency for at, each in enumerate(rows, 1)}

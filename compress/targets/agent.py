@@ -1,0 +1,112 @@
+"""What runs on the machine that is timed: here as a module, and elsewhere as a script.
+
+Over ssh this file's text is all that the device gets, so it needs only numpy and onnxruntime, and
+writes nothing. Requests and answers are lines of JSON.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import numpy as np
+import onnxruntime as ort
+
+MARK = "edge-compress:"  # A login script may print lines of its own.
+DECIDING = "avx2", "avx512f", "avx_vnni", "avx512_vnni", "asimddp", "i8mm"  # for integer kernels
+
+
+def session_options(threads: int, options: Any = None) -> Any:
+    options = options or ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # Errors reach us as exceptions.
+    # An idle session's spinning threads would slow the session whose turn it is.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+def encoded(array: np.ndarray) -> dict[str, Any]:
+    data = base64.b64encode(array.tobytes()).decode()
+    return {"type": array.dtype.name, "shape": array.shape, "data": data}
+
+
+def decoded(tensor: dict[str, Any]) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(tensor["data"]), tensor["type"]).reshape(tensor["shape"])
+
+
+class Agent:
+    def __init__(self) -> None:
+        self.calls: list[Any] = []
+
+    def describe(self) -> dict[str, Any]:
+        info = _read("/proc/cpuinfo")
+        if sys.platform == "darwin":
+            name = subprocess.getoutput("sysctl -n machdep.cpu.brand_string")
+        else:
+            name = (re.findall(r"^(?:model name|Model|Hardware)\s*: (.+)", info, re.M) or [""])[-1]
+        features = [platform.machine(), *(flag for flag in DECIDING if flag in info.split())]
+        return {
+            "hardware": f"{name or platform.processor() or 'unnamed CPU'} ({', '.join(features)})",
+            "runtime": f"ONNX Runtime {ort.__version__}",
+            "providers": [p for p in ort.get_available_providers() if not p.startswith("Azure")],
+        }
+
+    def load(self, model: Any, feed: dict[str, Any], threads: int, provider: str) -> dict[str, Any]:
+        """`model` is a path or bytes here, and a tensor of bytes from elsewhere."""
+        model = decoded(model).tobytes() if isinstance(model, dict) else model
+        inputs = {name: decoded(tensor) for name, tensor in feed.items()}
+        before, begun = _memory_mb("VmRSS"), perf_counter()
+        session = ort.InferenceSession(model, session_options(threads), [provider])
+        loaded = perf_counter()
+        self.calls.append(partial(session.run, None, inputs))
+        output, ran = self.calls[-1]()[0], perf_counter()
+        return {
+            "load_ms": 1e3 * (loaded - begun),
+            "first_ms": 1e3 * (ran - loaded),
+            "peak_mb": _memory_mb("VmHWM") - before or None,
+            "output": output.ravel()[:4096].tolist() if isinstance(output, np.ndarray) else [],
+        }
+
+    def burst(self, model: int, calls: int) -> dict[str, Any]:
+        call, times = self.calls[model], []
+        call()  # The last model has just emptied the caches.
+        for _ in range(calls):
+            start = perf_counter()
+            call()
+            times.append(perf_counter() - start)
+        return {"seconds": times}
+
+    def clear(self) -> dict[str, Any]:
+        self.calls.clear()
+        return {}
+
+
+def _read(file: str) -> str:
+    return Path(file).read_text() if os.access(file, os.R_OK) else ""
+
+
+def _memory_mb(kind: str) -> float:
+    """0 where the system does not say."""
+    return sum(map(int, re.findall(rf"{kind}:\s*(\d+)", _read("/proc/self/status")))) * 1024 / 1e6
+
+
+if __name__ == "__main__":
+    agent = Agent()
+    for line in sys.stdin.buffer:
+        request = json.loads(line)
+        try:
+            answer = getattr(agent, request.pop("do"))(**request)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            answer = {"error": str(error)}
+        print(f"\n{MARK}{json.dumps(answer)}", flush=True)

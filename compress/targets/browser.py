@@ -1,0 +1,156 @@
+"""A phone's browser. A page there is the agent: it asks this server for work, and posts answers."""
+
+import json
+import re
+import secrets
+import socket
+from contextlib import suppress
+from functools import cached_property
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from io import StringIO
+from pathlib import Path
+from queue import Empty, Queue
+from threading import Thread
+from typing import Any
+
+import segno
+
+from compress import progress
+from compress.errors import InputError, TargetError
+from compress.targets.target import Target
+from compress.targets.web_runtime import FILES, web_runtime
+
+ADDRESS = re.compile(r"browser(?::(?P<lan>lan))?(?::(?P<port>\d{1,5}))?")
+PAGE = Path(__file__).with_name("page")
+TYPES = {".html": "text/html", ".mjs": "text/javascript", ".wasm": "application/wasm"}
+OPENING_SECONDS, ANSWER_SECONDS, POLL_SECONDS = 600, 120, 15
+LARGEST_ANSWER = 200_000
+
+
+class Browser(Target):
+    """Its name is `browser`, then `:lan` to be reached from the local network, then any `:port`."""
+
+    def request(self, do: str, **arguments: Any) -> Any:
+        server = self._server
+        server.requests.put(json.dumps({"do": do, **arguments}).encode())
+        try:
+            return server.answers.get(timeout=ANSWER_SECONDS if server.page else OPENING_SECONDS)
+        except Empty:
+            problem = "stopped answering" if server.page else "was not opened"
+            raise TargetError(
+                f"The page {problem}. Keep it in front, with the screen on. "
+                "The same command resumes."
+            ) from None
+
+    def close(self) -> None:
+        if server := vars(self).pop("_server", None):
+            server.requests.put(b'{"do": "finish"}')
+            with suppress(Empty):
+                server.answers.get(timeout=1 if server.page else 0)
+            server.shutdown()
+            server.server_close()
+
+    @cached_property
+    def _server(self) -> "Server":
+        if not (address := ADDRESS.fullmatch(self.name)) or int(address["port"] or 0) > 65535:
+            raise InputError(f"Write {self.name!r} as browser, browser:lan or browser:lan:PORT.")
+        host = _lan_address() if address["lan"] else "127.0.0.1"
+        server = Server((host, int(address["port"] or 0)), web_runtime())
+        Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        url = f"http://{host}:{server.server_port}/{server.token}/"
+        segno.make(url, micro=False).terminal(code := StringIO(), compact=True, border=2)
+        hint = "" if address["lan"] else "For a phone on your network, pass --target browser:lan.\n"
+        progress.announce(f"{code.getvalue()}{hint}Open {url} and keep the screen on.")
+        return server
+
+
+class Server(ThreadingHTTPServer):
+    def __init__(self, address: tuple[str, int], runtime: Path) -> None:
+        super().__init__(address, Handler)
+        self.token = secrets.token_urlsafe(16)
+        self.files = {name: runtime / name for name in FILES}
+        self.files |= {"": PAGE / "index.html", "agent.mjs": PAGE / "agent.mjs"}
+        self.page = ""  # The first page to ask for work is the only one to get any.
+        self.owes_answer = False
+        self.requests: Queue[bytes] = Queue()
+        self.answers: Queue[Any] = Queue()
+
+    def server_bind(self) -> None:
+        """Without the look-up of a host name, which would go to the network."""
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self.socket.bind(self.server_address)
+        self.server_port = self.socket.getsockname()[1]
+
+    def handle_error(self, *_: Any) -> None:
+        """A page that goes away is noticed by its silence."""
+
+
+class Handler(BaseHTTPRequestHandler):
+    server: Server
+    timeout = ANSWER_SECONDS
+
+    def do_GET(self) -> None:
+        if (file := self.server.files.get(self._name())) is None:
+            return self._send(HTTPStatus.NOT_FOUND)
+        return self._send(HTTPStatus.OK, file.read_bytes(), TYPES[file.suffix])
+
+    def do_POST(self) -> None:
+        """A page posts its answer to the last request, or null, and waits for the next."""
+        server, page = self.server, self.headers.get("X-Page")
+        if self._name() != "work" or not page:
+            return self._send(HTTPStatus.NOT_FOUND)
+        if page != (server.page or page):
+            return self._send(HTTPStatus.CONFLICT)
+        try:
+            if not 0 < (length := int(self.headers.get("Content-Length", 0))) <= LARGEST_ANSWER:
+                raise ValueError
+            answer = json.loads(self.rfile.read(length))
+            if (answer is not None) != server.owes_answer:
+                raise ValueError
+        except (ValueError, RecursionError):
+            return self._send(HTTPStatus.BAD_REQUEST)
+        server.page, server.owes_answer = page, False
+        if answer is not None:
+            server.answers.put(answer)
+        try:
+            request = server.requests.get(timeout=POLL_SECONDS)
+        except Empty:
+            return self._send(HTTPStatus.OK, b"null")
+        server.owes_answer = True
+        return self._send(HTTPStatus.OK, request)
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+    def _name(self) -> str:
+        """What is asked for after the token, or a name that nothing has."""
+        token, slash, name = self.path[1:].partition("/")
+        is_ours = slash and secrets.compare_digest(token.encode(), self.server.token.encode())
+        return name if is_ours else "/"
+
+    def _send(self, status: HTTPStatus, body: bytes = b"", kind: str = "application/json") -> None:
+        self.send_response(status)
+        headers = {
+            "Content-Type": kind,
+            "Content-Length": str(len(body)),
+            "Cache-Control": "no-store",
+            "Referrer-Policy": "no-referrer",
+            # Where a browser honours these, they give it threads and a finer timer.
+            "Cross-Origin-Opener-Policy": "same-origin",
+            "Cross-Origin-Embedder-Policy": "require-corp",
+        }
+        for header in headers.items():
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(body)
+
+
+def _lan_address() -> str:
+    """The address that this machine would send from. Nothing is sent."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        try:
+            probe.connect(("192.0.2.1", 9))  # an address reserved for examples
+        except OSError as error:
+            raise InputError("This machine is on no network. Join the phone's Wi-Fi.") from error
+        return probe.getsockname()[0]

@@ -1,0 +1,21 @@
+"""From a target's name to the target."""
+
+from typing import Any
+
+from compress.errors import InputError
+from compress.targets.cpu import Cpu
+from compress.targets.ssh import Ssh
+from compress.targets.target import Target
+
+
+def target_named(name: str, **settings: Any) -> Target:
+    """Use it in a `with`, which reaches it and later lets it go."""
+    if name == "cpu":
+        return Cpu(**settings)
+    if name.startswith("ssh://"):
+        return Ssh(name=name, **settings)
+    if name.startswith("browser"):
+        from compress.targets.browser import Browser
+
+        return Browser(name=name, **settings)
+    raise InputError(f"There is no target {name!r}. Write cpu, ssh://user@host or browser.")

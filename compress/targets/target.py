@@ -1,0 +1,174 @@
+"""A place where latency is measured. Each kind only says how to reach its agent."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, Field, ValidationError
+
+from compress import journal
+from compress.errors import InputError, StageError, TargetError, some
+from compress.export.runtime import open_session
+from compress.targets.agent import encoded
+from compress.targets.feed import noise_for
+from compress.targets.timing import BURST, Latency, time_in_turns
+
+Model = bytes | Path
+Answer = TypeVar("Answer", bound=BaseModel)
+Duration = Annotated[float, Field(ge=0, lt=1e7)]
+Text = Annotated[str, Field(max_length=400, pattern=r"^[^\x00-\x1f]*$")]
+CPU_PROVIDER = "CPUExecutionProvider"
+# Of the largest output. A rounding that falls the other way spreads through an integer graph.
+FLOAT_TOLERANCE, INTEGER_TOLERANCE = 0.02, 0.25
+
+
+class Description(BaseModel):
+    hardware: Text
+    runtime: Text
+    providers: list[Text]
+
+
+class Loaded(BaseModel):
+    load_ms: Duration
+    first_ms: Duration
+    peak_mb: float | None = None
+    output: list[float]
+
+
+class Burst(BaseModel):
+    seconds: Annotated[
+        list[Annotated[Duration, Field(gt=0)]], Field(min_length=BURST, max_length=BURST)
+    ]
+
+
+class Conditions(BaseModel):
+    """What a latency depends on, besides the model."""
+
+    target: str
+    hardware: str
+    runtime: str
+    threads: int
+    batch: int
+    provider: str = CPU_PROVIDER
+
+    def __str__(self) -> str:
+        where = "" if self.target == "cpu" else f"{self.target}: "
+        provider = "" if self.provider == CPU_PROVIDER else f", {self.provider}"
+        threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
+        return f"{where}{self.hardware}, {self.runtime}{provider}, batch {self.batch}, {threads}"
+
+
+@dataclass
+class Target(ABC):
+    threads: int = 1
+    batch: int = 1
+    provider: str = CPU_PROVIDER
+    side: int | None = None  # for the axes of an input that a file leaves free
+    name: str = "cpu"
+
+    @abstractmethod
+    def request(self, do: str, **arguments: Any) -> Any:
+        """Call a method of `Agent`, wherever that runs."""
+
+    def close(self) -> None:  # noqa: B027 (most have nothing to close)
+        pass
+
+    def __enter__(self) -> Self:
+        try:
+            self.conditions()  # An unreachable target fails before any long work.
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @cached_property
+    def description(self) -> Description:
+        return self._ask(Description, "describe")
+
+    def conditions(self) -> Conditions:
+        found = self.description
+        if self.provider not in found.providers:
+            raise InputError(
+                f"{self.name} has no provider {self.provider}. It has {some(found.providers)}."
+            )
+        settings: dict[str, Any] = {
+            "threads": self.threads,
+            "batch": self.batch,
+            "provider": self.provider,
+        }
+        return Conditions(
+            target=self.name, hardware=found.hardware, runtime=found.runtime, **settings
+        )
+
+    def measure(self, models: Sequence[Model]) -> list[Latency]:
+        self.request("clear")
+        for model in models:
+            self.load(model)
+        latencies = time_in_turns([partial(self._burst, at) for at in range(len(models))])
+        self.request("clear")
+        return latencies
+
+    def load(self, model: Model) -> Loaded:
+        """Once it gives there what it gives here."""
+        name = str(model) if isinstance(model, Path) else "the model"
+        session = open_session(model)
+        feed = noise_for(session, name, self.batch, self.side)
+        settings = {"threads": self.threads, "provider": self.provider}
+        tensors = {key: encoded(values) for key, values in feed.items()}
+        loaded = self._ask(Loaded, "load", model=self.packed(model), feed=tensors, **settings)
+        if (self.name, self.provider) != ("cpu", CPU_PROVIDER):
+            self._check_output(name, model, session.run(None, feed)[0], np.array(loaded.output))
+        return loaded
+
+    def packed(self, model: Model) -> Any:
+        """In one piece, with any weights that lie beside it."""
+        if isinstance(model, Path) and model.suffix.lower() != ".ort":
+            import onnx
+
+            model = onnx.load(model).SerializeToString()
+        return encoded(np.frombuffer(_content(model), np.uint8))
+
+    def _check_output(self, name: str, model: Model, here: Any, there: np.ndarray) -> None:
+        expected = here.ravel()[:4096].astype(float) if isinstance(here, np.ndarray) else there
+        is_integer = any(mark in _content(model) for mark in (b"QuantizeLinear", b"QLinear"))
+        allowed = (INTEGER_TOLERANCE if is_integer else FLOAT_TOLERANCE) * abs(expected).max(
+            initial=1e-6
+        )
+        if there.shape != expected.shape or not np.allclose(there, expected, 0, allowed, True):
+            raise StageError(
+                f"On {self.conditions()}, {name} gives other outputs than here, so a timing would "
+                "mean nothing. Try another runtime version or provider there."
+            )
+
+    def _burst(self, model: int) -> list[float]:
+        return self._ask(Burst, "burst", model=model, calls=BURST).seconds
+
+    def _ask(self, kind: type[Answer], do: str, **arguments: Any) -> Answer:
+        answer = self.request(do, **arguments)
+        if isinstance(answer, dict) and "error" in answer:
+            raise TargetError(f"{self.name} cannot run the model: {str(answer['error'])[:500]!r}")
+        try:
+            return kind.model_validate(answer)
+        except ValidationError:
+            raise TargetError(f"{self.name} sent an answer that makes no sense.") from None
+
+
+def timed(target: Target, models: Sequence[bytes]) -> list[Latency]:
+    """A measurement that choices rest on, and that a resumed run must therefore find again."""
+    found = journal.kept(
+        "timing",
+        lambda: [target.conditions(), *models],
+        lambda _: [latency.model_dump() for latency in target.measure(models)],
+    )
+    return [Latency(**each) for each in found]
+
+
+def _content(model: Model) -> bytes:
+    return model if isinstance(model, bytes) else model.read_bytes()

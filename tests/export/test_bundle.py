@@ -1,0 +1,84 @@
+import json
+import runpy
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import head, network_of, unit
+from torch import nn
+
+import compress
+from compress import InputError
+from compress.data.preprocess import Preprocess
+from compress.export.graph import export
+from compress.export.runtime import open_session
+from compress.targets.web_runtime import web_runtime
+
+FRAMINGS = {
+    "float": Preprocess(resize=37, size=(32, 32)),
+    "uint8": Preprocess(resize=(35, 50), size=(32, 44), interpolation="bilinear"),
+    "grey": Preprocess(resize=35, size=(32, 32), interpolation="lanczos", mean=[0.4], std=[0.3]),
+}
+NODE = """
+import fs from "node:fs";
+import { pathToFileURL as url } from "node:url";
+const [runtime, width, height] = process.argv.slice(1);
+const ort = await import(url(`${runtime}/ort.wasm.min.mjs`));
+const { logits } = await import(url("classify.mjs"));
+ort.env.wasm.numThreads = 1;
+ort.env.wasm.wasmBinary = fs.readFileSync(`${runtime}/ort-wasm-simd-threaded.wasm`);
+const real = await ort.InferenceSession.create(fs.readFileSync("model.onnx"));
+let tensor;
+const session = { run: (feed) => ((tensor = [...feed.images.data]), real.run(feed)) };
+const image = { data: fs.readFileSync(0), width: +width, height: +height };
+console.log(JSON.stringify([[...(await logits(ort, session, image))], tensor]));
+"""
+
+
+@pytest.fixture(scope="module", params=FRAMINGS)
+def bundle(request, tmp_path_factory):
+    folder, preprocess = tmp_path_factory.mktemp("run"), FRAMINGS[request.param]
+    network = network_of(nn.Sequential(unit(preprocess.channels, 8), nn.Softplus(), head(8)))
+    form = "uint8" if request.param == "uint8" else "float"
+    model = export(replace(network, preprocess=preprocess), form)
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    result = compress.export_bundle(folder)
+    folder = folder / "bundle"
+    reference = json.loads((folder / "reference.json").read_bytes())
+    tensor = np.fromfile(folder / "reference.bin", reference["type"]).reshape(reference["shape"])
+    return folder, reference, tensor, result
+
+
+def test_every_form_gives_the_reference(bundle):
+    folder, reference, tensor, result = bundle
+    for name in ("model.onnx", "model.batch1.onnx", "model.ort"):
+        logits = open_session(folder / name).run(None, {"images": tensor})[0][0]
+        assert logits == pytest.approx(reference["logits"], abs=1e-5)
+    assert open_session(folder / "model.batch1.onnx").get_inputs()[0].shape[0] == 1
+    assert result.oldest_runtime == "1.14" and "Softplus" in result.providers["NNAPI"].missing
+    assert not any(b"/tmp" in (folder / name).read_bytes() for name in result.files)
+    with pytest.raises(InputError, match="--overwrite"):
+        compress.export_bundle(folder.parent)
+
+
+def test_the_python_snippet(bundle):
+    folder, reference, *_ = bundle
+    snippet = runpy.run_path(folder / "classify.py")
+    logits = snippet["logits"](Image.open(folder / "reference.png"))
+    assert logits == pytest.approx(reference["logits"], abs=1e-5)
+    assert snippet["LABELS"][logits.argmax()] == reference["label"]
+
+
+@pytest.mark.skipif(not shutil.which("npm"), reason="needs Node.js")
+def test_the_javascript_snippet(bundle):
+    folder, reference, tensor, result = bundle
+    picture = Image.open(folder / "reference.png").convert("RGBA")
+    command = ["node", "--input-type=module", "-e", NODE, web_runtime(), *map(str, picture.size)]
+    logits, made = json.loads(subprocess.check_output(command, cwd=folder, input=picture.tobytes()))
+    level = 1 if tensor.dtype == np.uint8 else result.preprocess.affine()[0].max()
+    assert np.abs(made - tensor.ravel()).max() <= 1.01 * level
+    assert logits == pytest.approx(reference["logits"], abs=reference["tolerance"])
+    assert np.argmax(logits) == np.argmax(reference["logits"])
