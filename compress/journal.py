@@ -41,7 +41,6 @@ class Journal:
         self.used = {"log"}
         self.depth = 0  # of steps in progress. Only what happens between steps is logged.
         self.shift = 0.0  # from the machine's clock to the run's
-        self._last: float | None = None
         self._past: deque[tuple[float | str, int]] = deque()
         self._length = 0
         self._log = (folder / "log").open("a+b", buffering=0)
@@ -52,29 +51,31 @@ class Journal:
         self._replaying = True
 
     def now(self, machine: float) -> float:
-        if self._replaying and self._past and isinstance(reading := self._past[0][0], float):
+        if self._has_past and isinstance(reading := self._past[0][0], float):
             self._length += self._past.popleft()[1]
-            self._last, self.shift = reading, reading - machine
+            self.shift = reading - machine
             return reading
         self._write(reading := float(machine + self.shift))
         return reading
 
     def enter(self, key: str) -> None:
         self.used.add(key)
-        if self._replaying and self._past and self._past[0][0] == key:
+        if self._has_past and self._past[0][0] == key:
             self._length += self._past.popleft()[1]
-            self._replaying = (self.folder / key).exists()
-            if not self._replaying:
-                self._log.truncate(self._length)
         else:
             self._write(key)
 
     def _write(self, event: float | str) -> None:
+        if self.depth:
+            return
         if self._replaying:
             self._replaying = False
             self._log.truncate(self._length)
-        if not self.depth:
-            self._log.write(json.dumps(event).encode() + b"\n")
+        self._log.write(json.dumps(event).encode() + b"\n")
+
+    @property
+    def _has_past(self) -> bool:
+        return self._replaying and bool(self._past) and not self.depth
 
     def read(self, name: str) -> Any:
         import torch

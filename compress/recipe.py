@@ -333,6 +333,11 @@ class Recipe(Job):
         return self.max_drop if untouched and self.max_drop is not None else QUANTIZATION_BUDGET
 
     @property
+    def least_agreement(self) -> float:
+        """Of a form with float32, in percent."""
+        return self.min_agreement or 0
+
+    @property
     def forces_integers(self) -> bool:
         return self.precision in ("mixed", "int8")
 

@@ -13,6 +13,7 @@ from torch.utils.data import IterableDataset, Subset
 from torchvision.datasets import ImageFolder, VisionDataset
 from torchvision.transforms.v2.functional import to_pil_image
 
+from compress.data.manifest import LABEL_HEADS
 from compress.data.source import Spool
 from compress.data.splits import SPLIT_NAMES, UNLABELLED, Listing, Row
 from compress.errors import InputError, some
@@ -27,7 +28,13 @@ def list_datasets(given: Any, spool: Spool) -> Listing:
     order: list[str] = []
     for key, dataset in parts.items():
         dataset, indices = _unwrapped(dataset)
-        order = [str(name) for name in getattr(dataset, "classes", order)]
+        stated = (
+            getattr(each, "names", None) for each in getattr(dataset, "features", {}).values()
+        )
+        names = getattr(dataset, "classes", None)
+        order = [
+            str(name) for name in (next(filter(None, stated), order) if names is None else names)
+        ]
         rows += _rows(dataset, indices, order, SPLIT_NAMES.get(key.lower(), ""), spool)
     return Listing.of(rows, order)
 
@@ -58,11 +65,22 @@ def _rows(
             continue
         item = dataset[index]
         if isinstance(item, Mapping):
-            item = item.get("image", item.get("img")), item.get("label")
+            item = _from_record(item)
         image, label, *_ = (*item, None) if isinstance(item, tuple | list) else (item, None)
-        _picture(image, index).save(content := BytesIO(), "TIFF")
+        _picture(image, index).save(content := BytesIO(), "TIFF", compression="tiff_lzw")
         source = spool.add(f"{split or 'data'}[{index}]", content.getvalue())
         yield Row(source, _name(label, names, index), split)
+
+
+def _from_record(item: Mapping[str, Any]) -> tuple[Any, Any]:
+    image = next((item[key] for key in ("image", "img", "pixel_values") if key in item), None)
+    heads = [key for key in item if key.lower() in LABEL_HEADS]
+    if len(item) > 1 and not heads:
+        raise InputError(
+            f"The Dataset's items hold {some(item)}. Put the class under `label`, or give the "
+            "image alone if there is none."
+        )
+    return image, item[heads[0]] if heads else None
 
 
 def _name(label: Any, names: list[str], index: int) -> str:

@@ -2,12 +2,20 @@
 
 import re
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from compress import progress
 from compress.data.checks import checkable, readable, unseen
-from compress.data.folders import LAYOUT, entries, list_folders, split_folders, subfolders
+from compress.data.folders import (
+    LAYOUT,
+    entries,
+    image_files,
+    list_folders,
+    split_folders,
+    subfolders,
+)
 from compress.data.source import Spool
 from compress.data.splits import SPLIT_NAMES, Data, Listing, Row, Split, complete
 from compress.errors import InputError, some
@@ -84,15 +92,13 @@ def _tables_in(root: Path) -> list[Path]:
     """Its Parquet files, or CSV files named for splits; unless class folders give the labels."""
     if any(map(subfolders, split_folders(root).values())):
         return []
-    # A folder of classes can hold a million files, and its first few classes show what it is.
-    for first in (root, *subfolders(root)[:3]):
-        if any(file.suffix.lower() == ".parquet" for file in entries(first)):
-            near = [file for folder in (root, *subfolders(root)) for file in entries(folder)]
-            return [file for file in near if file.suffix.lower() == ".parquet"]
-    lists = [file for file in entries(root) if file.suffix.lower() in TABLES]
-    others = [folder for folder in subfolders(root) if folder.name.lower() not in SPLIT_NAMES]
-    if len(others) > 1:
+    others = (folder for folder in subfolders(root) if folder.name.lower() not in SPLIT_NAMES)
+    if len(list(islice((folder for folder in others if any(image_files(folder))), 2))) == 2:
         return []
+    near = [file for folder in (root, *subfolders(root)) for file in entries(folder)]
+    if parquets := [file for file in near if file.suffix.lower() == ".parquet"]:
+        return parquets
+    lists = [file for file in entries(root) if file.suffix.lower() in TABLES]
     named = [file for file in lists if file.stem.lower() in SPLIT_NAMES]
     if lists and not named:
         progress.note(f"If {lists[0]} holds the labels, pass it as --data.")

@@ -1,5 +1,6 @@
 """Where a picture's bytes lie: in a file of its own, or in a scratch file with many others."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -41,3 +42,8 @@ class Spooled:
 
 
 Source = Path | Spooled
+
+
+def names_of(files: Iterable[Source]) -> list[str]:
+    """For a digest. A file's name need not be valid Unicode."""
+    return [ascii(str(file)) for file in files]

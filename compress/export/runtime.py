@@ -9,7 +9,7 @@ import onnxruntime as ort
 
 from compress import journal
 from compress.data.preprocess import Preprocess
-from compress.data.source import Source
+from compress.data.source import Source, names_of
 from compress.data.splits import Split
 from compress.errors import InputError
 from compress.parallel import each_chunk
@@ -73,7 +73,7 @@ class Classifier:
         def answer(part: Sequence[Source]) -> np.ndarray:
             return self.run(self.preprocess.read(part))
 
-        parts = journal.kept("answers", lambda: [self.model, list(map(str, files))], work)
+        parts = journal.kept("answers", lambda: [self.model, names_of(files)], work)
         return np.frombuffer(bytearray().join(parts), np.float32).reshape(len(files), -1)
 
     def right(self, split: Split, title: str = "Classifying") -> np.ndarray:

@@ -90,11 +90,15 @@ def unwrap(state: State, module: nn.Module) -> State:
     return state
 
 
-def load_strictly(module: nn.Module, state: State, origin: Path) -> None:
+def load_strictly(module: nn.Module, state: State, origin: Path, used: set[str]) -> None:
+    """An auxiliary head need not fit, unless it is among the modules that inference `used`."""
+    heads = {head[0] for key in (*state, *module.state_dict()) if (head := AUXILIARY.match(key))}
+    idle = tuple(each for each in heads if not any(f"{name}.".startswith(each) for name in used))
     expected = module.state_dict()
 
     def is_idle(key: str) -> bool:
-        return key.endswith("num_batches_tracked") or bool(AUXILIARY.match(key))
+        fits = key in expected and key in state and state[key].shape == expected[key].shape
+        return not fits and (key.endswith("num_batches_tracked") or key.startswith(idle))
 
     state = {key: tensor for key, tensor in state.items() if not is_idle(key)}
     state |= {key: tensor for key, tensor in expected.items() if is_idle(key)}

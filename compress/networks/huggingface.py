@@ -8,8 +8,10 @@ from torch import nn
 
 from compress import progress
 from compress.data.preprocess import Preprocess
-from compress.errors import DownloadError, InputError
+from compress.errors import DownloadError, InputError, some
 from compress.networks.network import Network
+
+UNUSUAL = "do_flip_channel_order", "include_top", "rescale_offset"
 
 
 def from_transformers(name: str, pretrained: bool) -> Network:
@@ -64,12 +66,20 @@ def _preprocess(given: dict[str, Any]) -> Preprocess:
     def sides(size: dict[str, int]) -> int | tuple[int, int]:
         return size.get("shortest_edge") or (size["height"], size["width"])
 
+    unusual = [key for key in UNUSUAL if given.get(key)] + ["do_rescale"] * (
+        not given.get("do_rescale", True)
+    )
+    if unusual or "size" not in given:
+        raise InputError(
+            f"Its image processor does more than resize, crop and normalise ({some(unusual)}). "
+            "Build those steps into it, in a file.py:factory."
+        )
     resize = sides(given["size"])
     size = sides(given["crop_size"]) if given.get("do_center_crop") else resize
     if isinstance(resize, int) and (share := given.get("crop_pct")):
         # ConvNeXt's processor, which ResNet shares, squashes pictures from 384 pixels up.
         size, resize = resize, int(resize / share) if resize < 384 else (resize, resize)
-    normalises = given.get("do_normalize", True)
+    normalises = given.get("do_normalize", True) and given.get("image_mean")
     return Preprocess.model_validate(
         {
             "resize": resize,

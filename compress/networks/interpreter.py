@@ -102,9 +102,12 @@ def _max_pool(x: Tensor, kernel_shape: list[int], **given: Any) -> Tensor:
 
 
 def _average_pool(x: Tensor, kernel_shape: list[int], **given: Any) -> Tensor:
-    x, padding = _padded(x, given.get("pads"))
-    flags = (bool(given.get(key)) for key in ("ceil_mode", "count_include_pad"))
-    return F.avg_pool2d(x, kernel_shape, given.get("strides", 1), padding, *flags)
+    def pooled(values: Tensor) -> Tensor:
+        values, padding = _padded(values, given.get("pads"))
+        ceil = bool(given.get("ceil_mode"))
+        return F.avg_pool2d(values, kernel_shape, given.get("strides", 1), padding, ceil)
+
+    return pooled(x) / (1 if given.get("count_include_pad") else pooled(torch.ones_like(x[:1, :1])))
 
 
 def _gemm(a: Tensor, b: Tensor, c: Tensor | None = None, **given: Any) -> Tensor:

@@ -79,5 +79,5 @@ def _with_weights(network: Network, file: Path) -> Network:
     if head is not None and len(head) != network.outputs:
         labels = network.labels if len(network.labels) == len(head) else ()
         network = replace(with_new_head(network, len(head)), labels=labels)
-    load_strictly(network.module, state, file)
+    load_strictly(network.module, state, file, {layer.name for layer in network.structure.layers})
     return replace(network, trained=True, blank_head=False)

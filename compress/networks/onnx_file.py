@@ -11,6 +11,7 @@ from onnx import TensorProto, helper, version_converter
 from compress.errors import InputError, some
 from compress.export.editing import Graph, Node
 from compress.export.graph import OPSET
+from compress.export.observe import activation_shapes
 from compress.export.optimise import optimised
 from compress.export.pixels import taking_floats
 from compress.export.runtime import open_session
@@ -32,6 +33,7 @@ def read_onnx(file: Path) -> tuple[Graph, dict[str, Any]]:
     if graph.nodes[-1].op in ("Softmax", "LogSoftmax") and graph.nodes[-1].output == graph.output:
         graph.nodes[-1] = Node("Identity", graph.nodes[-1].inputs, [graph.output])
     _standardise_input(graph)
+    _state_padding(graph, file)
     stated = session.get_modelmeta().custom_metadata_map
     ours = graph.shell.producer_name == "edge-compress"
     return graph, {key: json.loads(stated[key]) for key in ("labels", "preprocess") if ours}
@@ -53,7 +55,10 @@ def _simplified(file: Path) -> bytes:
         model.graph.input.remove(value)  # Old exporters list weights as inputs.
     model.ir_version = max(model.ir_version, 4)
     if next(entry.version for entry in model.opset_import if not entry.domain) < OPSET:
-        model = version_converter.convert_version(model, OPSET)
+        try:
+            model = version_converter.convert_version(model, OPSET)
+        except (RuntimeError, version_converter.ConvertError) as error:
+            raise InputError(f"{file} cannot be brought to opset {OPSET}. Export it so.") from error
     model = taking_floats(Graph.read(model.SerializeToString())).write()
     _free_batch(model)
     return optimised(model.SerializeToString(), portable=True).SerializeToString()
@@ -72,7 +77,9 @@ def _standardise_input(graph: Graph) -> None:
     if shape[0] not in (1, 3) and shape[2] in (1, 3):  # channels last, as TensorFlow exports it
         inner, shape = graph.input, [shape[2], *shape[:2]]
         graph.nodes.insert(0, Node("Transpose", ["/nchw"], [inner], {"perm": [0, 2, 3, 1]}))
-        given = helper.make_tensor_value_info("/nchw", TensorProto.FLOAT, ["batch", *shape])
+        given = helper.make_tensor_value_info(
+            "/nchw", TensorProto.FLOAT, ["batch", *(size or None for size in shape)]
+        )
         graph.shell.graph.input[0].CopyFrom(given)
     # A file traced on one image reshapes to a batch of 1. A 0 there copies the batch size.
     graph.unshare({"Reshape"})
@@ -81,3 +88,26 @@ def _standardise_input(graph: Graph) -> None:
         if target is not None and target[:1] == 1:
             graph.store(node.inputs[1], [0, *target[1:]], np.int64)
             node.attributes.pop("allowzero", None)
+
+
+def _state_padding(graph: Graph, file: Path) -> None:
+    """TensorFlow's SAME, as the numbers that it comes to."""
+    modes = {node: node.attributes.pop("auto_pad", b"") for node in graph.nodes}
+    if not (same := [node for node in graph.nodes if modes[node].startswith(b"SAME")]):
+        return
+    if not all(size := graph.input_shape[1:]):
+        raise InputError(f"{file} pads by its input's size, which it leaves free. Export it fixed.")
+    padded = graph.copy()
+    for node, twin in zip(graph.nodes, padded.nodes, strict=True):
+        if node in same:
+            twin.attributes.pop("pads", None)
+            twin.attributes["auto_pad"] = modes[node]
+    shapes = activation_shapes(padded, lambda: [np.zeros((1, *size), np.float32)])
+    for node in same:
+        given = node.attributes
+        kernel = np.array(given.get("kernel_shape") or graph.constants[node.inputs[1]].shape[2:])
+        before, after = (np.array(shapes[name][2:]) for name in (node.inputs[0], node.output))
+        reach = (after - 1) * given.get("strides", 1) + (kernel - 1) * given.get("dilations", 1) + 1
+        total = (reach - before).clip(0)
+        first = total // 2 if modes[node] == b"SAME_UPPER" else total - total // 2
+        given["pads"] = [*first.tolist(), *(total - first).tolist()]

@@ -5,9 +5,7 @@ from pathlib import Path
 from compress.data.decode import decode
 from compress.export.bundle import Bundle, make_bundle
 from compress.export.runtime import Classifier, model_file
-from compress.pipeline.ownership import own, write_results
-
-RECORD = "bundle.json"
+from compress.pipeline.ownership import BUNDLE, own, write_results
 
 
 def export_bundle(
@@ -19,7 +17,7 @@ def export_bundle(
     classifier = Classifier(file := model_file(run))
     folder = Path(out).expanduser() if out else file.with_name("bundle")
     picture = decode(Path(image).expanduser()) if image else None
-    own(folder, overwrite, RECORD)
+    own(folder, overwrite, BUNDLE)
     files, bundle = make_bundle(file.read_bytes(), classifier, picture, folder)
-    write_results(folder, files | {RECORD: bundle.model_dump_json(indent=2).encode()})
+    write_results(folder, files | {BUNDLE: bundle.model_dump_json(indent=2).encode()})
     return bundle

@@ -1,6 +1,7 @@
 """What `run` and `teach` both do before and after their own work."""
 
 import shutil
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -69,6 +70,8 @@ def _help(job: Job, objects: Objects) -> Result:  # type: ignore[type-var]
                 name = read_description(folder).architecture
             if ".py:" in name:  # The classes of a user's file must be known before they arrive.
                 build(name, pretrained=False)
-        train = read_data(objects.source(job.data), train_images=sampled).train
-        result: Result = help_train(Views(train, framing, augment, job.seed))
+        scratch = job.out if job.out.is_dir() else None  # It may be on another machine.
+        # No time at all draws the fewest val and test images, which are not needed here.
+        train = read_data(objects.source(job.data), scratch, sampled or sys.maxsize, 1e-9).train
+        result: Result = help_train(Views(train, framing, augment, job.seed, scratch))
     return result

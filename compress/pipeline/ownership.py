@@ -6,12 +6,14 @@ from pathlib import Path
 from compress.errors import InputError
 
 MARKER = ".edge-compress"
-REPORT = "report.json"
+REPORT, BUNDLE = "report.json", "bundle.json"
 
 
 def own(folder: Path, overwrite: bool, record: str = REPORT) -> None:
     """`record` is the file that marks a finished result."""
-    is_ours = (folder / MARKER).exists() and (record == REPORT or not (folder / REPORT).exists())
+    is_ours = (folder / MARKER).exists() and not (
+        folder / (BUNDLE if record == REPORT else REPORT)
+    ).exists()
     if folder.exists() and not is_ours and (folder.is_file() or any(folder.iterdir())):
         raise InputError(
             f"{folder} holds files that this command did not write. Choose another --out."

@@ -75,7 +75,7 @@ def _report(
         widths=_widths(state.start, state.latest.network) if state.start else {},
         disagreements=[
             Disagreement(
-                file=PurePath(str(data.test.files[at])).name,
+                file=PurePath(str(data.test.files[at])).name.encode(errors="replace").decode(),
                 label=data.test.names[at],
                 teacher=labels[guesses[0][at]],
                 student=labels[guesses[-1][at]],

@@ -30,6 +30,7 @@ class Region:
     writers: list[Layer] = field(default_factory=list)
     readers: list[Layer] = field(default_factory=list)
     terms: set[str] = field(default_factory=set)  # biases, and a norm's own scales
+    clipped: set[str] = field(default_factory=set)
 
 
 def equalise(
@@ -50,6 +51,8 @@ def equalise(
         room = np.max(reaches) / np.max(reaches, axis=0)
         noise = sum(fisher[name] * spans[name].grid().step ** 2 / 12 for name in names)
         needed = np.sqrt(noise * len(room) / negligible)
+        for name in region.clipped & names:  # A ReLU6 must cut no more than it did.
+            room = np.minimum(room, spans[name].high.max() / (spans[name].high + 1e-12)).clip(1)
         power = 1 if all(reader.depthwise for reader in region.readers) else DENSE_POWER
         gain = np.clip(np.minimum(room**power, needed), 1, LARGEST_GAIN)
         for name in names:
@@ -100,6 +103,7 @@ class RegionFinder:
                     closed &= region.axis == len(self.shapes[name]) - 1
                     region.terms.update(filter(None, node.inputs[1:]))
                 elif name in (linked := self._scaled_alike(node, region)):
+                    region.clipped.update(node.outputs if node.op == "Clip" else ())
                     pending += [each for each in linked if each in self.shapes]
                     region.terms.update(each for each in linked if each not in self.shapes)
                 elif node.op != "Shape":
@@ -119,7 +123,6 @@ class RegionFinder:
         flattens = node.op in ("Flatten", "Reshape", "Squeeze") and (
             len(self.shapes[node.output]) == 2 and math.prod(self.shapes[node.inputs[0]][2:]) == 1
         )
-        # No channel is raised past the highest, so ReLU6 cuts only what the grid would.
         clips = self._ends(node)[:1] == [0] and not self._is_gate(node.output)
         passes = clips or node.op == "Relu" or (region.axis == 1 and (flattens or node.op in POOLS))
         return [node.inputs[0], node.output] if passes else []

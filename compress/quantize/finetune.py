@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from compress.clock import Clock
 from compress.data.views import Views
+from compress.distill import team
 from compress.distill.stage import distill, prepare_teacher
 from compress.export.editing import Graph
 from compress.networks.interpreter import Interpreter, rounded
@@ -62,7 +63,12 @@ def fine_tune(
 ) -> tuple[Graph, int]:
     """The graph after its float original has taught it, and the steps that it took."""
     options = Distill(
-        loss=Loss(kd=1), temperature=1, batch=BATCH, learning_rate=RATE, steps=steps, views=0
+        loss=Loss(kd=1),
+        temperature=1,
+        batch=max(BATCH, 2 * team.size()),
+        learning_rate=RATE,
+        steps=steps,
+        views=0,
     )
     teacher = prepare_teacher(original, views, options, clock, scratch)
     student = replace(original, module=Simulated(graph), plans=())

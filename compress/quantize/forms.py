@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from compress import journal
-from compress.data.source import Source
+from compress.data.source import Source, names_of
 from compress.export.editing import Graph
 from compress.export.graph import finish
 from compress.export.pixels import takes_pixels, taking_floats, taking_pixels
@@ -61,8 +61,9 @@ class Converter:
     def convert(self, precision: Precision) -> Converted:
         if precision == "float32":
             return Converted(self.model)
-        inputs: list[object] = [self.model, precision, list(map(str, self._calibration))]
-        inputs += [list(map(str, self._check)), self.allowed, self.least] * (precision == "mixed")
+        inputs: list[object] = [self.model, precision, names_of(self._calibration)]
+        if precision == "mixed":  # `original` is read out here, so that a resumed run logs it too.
+            inputs += [self.original[:CHECK_IMAGES].tobytes(), self.allowed, self.least]
         return Converted(
             *journal.kept("form", lambda: inputs, lambda _: astuple(self._convert(precision)))
         )

@@ -11,6 +11,7 @@ from compress import progress
 from compress.clock import Clock
 from compress.data.splits import Split
 from compress.data.views import Views
+from compress.distill import team
 from compress.errors import InputError, StageError
 from compress.export.editing import Graph
 from compress.export.pixels import taking_floats
@@ -20,6 +21,7 @@ from compress.quantize.finetune import fine_tune
 from compress.quantize.forms import Converted, Converter, expected_drop
 from compress.quantize.kernels import operator_counts
 from compress.recipe import Precision, Recipe
+from compress.report.accuracy import compare
 from compress.report.schema import Form
 from compress.targets.target import Target, timed
 
@@ -76,14 +78,20 @@ class Quantizer:
             return None
         before = min(integer, key=lambda each: each.form.val_drop)
         graph, form = taking_floats(Graph.read(before.model)), before.form
-        graph, taken = fine_tune(
-            graph, self.file.network, self.views, steps, clock, self.recipe.out
-        )
+        try:
+            graph, taken = fine_tune(
+                graph, self.file.network, self.views, steps, clock, self.recipe.out
+            )
+        except StageError as error:
+            if steps or team.size() > 1:
+                raise
+            progress.note(f"The {form.precision} form could not be trained: {error}")
+            return None
         converted = Converted(self._converter.as_file(graph), form.integer_share, form.float_layers)
         after = self._scored(form.precision, converted, form.latency_ms, taken)
-        if steps or after.form.val_drop < form.val_drop:
+        if steps or after.form.val_drop < min(each.form.val_drop for each in wanted):
             return after
-        progress.note(f"Training the {form.precision} form did not improve it, and was undone.")
+        progress.note(f"Training the {form.precision} form did not help, and was undone.")
         return None
 
     def fits(self, form: Form) -> bool:
@@ -132,15 +140,19 @@ class Quantizer:
         if precision != "float32":
             logits = Classifier(model).logits(self.val.files, f"Scoring {precision} on val")
         targets, guesses = self.val.targets(self.file.network.labels), logits.argmax(1)
+        agreement = 100 * np.mean(guesses == original.argmax(1))
+        # Divergence says little of a model whose outputs are no logits; its top-1 still speaks.
+        lost = compare(original.argmax(1) == targets, guesses == targets).low
+        kept = lost <= self.recipe.quantization_budget and agreement >= self.recipe.least_agreement
         form = Form(
             precision=precision,
             val_top1=100 * np.mean(guesses == targets),
             val_expected_top1=100 * softmax(logits)[np.arange(len(targets)), targets].mean(),
-            val_agreement=100 * np.mean(guesses == original.argmax(1)),
+            val_agreement=agreement,
             val_drop=(drop := expected_drop(logits, original)),
             latency_ms=ms,
             size_mb=len(model) / 1e6,
-            accurate=drop <= self._converter.allowed,
+            accurate=kept and drop <= self._converter.allowed,
             integer_share=converted.integer_share,
             float_layers=converted.float_layers,
             operators=operator_counts(model) if converted.integer_share else {},

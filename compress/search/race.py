@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from compress import progress
 from compress.clock import Clock
+from compress.distill import team
 from compress.errors import TargetError
 from compress.search.budget import INT8_GAIN, POINTS_A_DOUBLING, Budget
 from compress.search.origins import PROBE_OPTIMISM, Origin, Start, nearest_side
@@ -57,7 +58,7 @@ def race(
         except (OSError, TargetError):
             raise
         except Exception as error:  # An unknown architecture can fail in any way.
-            if shop.recipe.student:
+            if shop.recipe.student or team.size() > 1:  # The other processes cannot go on.
                 raise
             progress.note(f"No student could be cut from {origin}: {error}")
 

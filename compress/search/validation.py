@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from compress import journal
+from compress.data.source import names_of
 from compress.data.splits import Split
 from compress.networks.network import Network
 from compress.parallel import each_chunk
@@ -43,7 +44,7 @@ class Validation:
     def judge(self, network: Network) -> Verdict:
         logits = journal.kept(
             "verdict",
-            lambda: [network.identity, len(self.images)],
+            lambda: [network.identity, names_of(self.images.files)],
             lambda _: torch.cat([network.logits(batch) for batch in self.batches(network)]),
         )
         return self.referee.judge(logits.numpy())

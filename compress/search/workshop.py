@@ -8,6 +8,7 @@ import torch
 
 from compress import journal, progress
 from compress.clock import Clock
+from compress.data.source import names_of
 from compress.data.views import Views
 from compress.distill.stage import distill
 from compress.distill.teacher import Teacher
@@ -65,7 +66,8 @@ class Workshop:
 
         def inputs() -> list[object]:
             costs = self.latency.rates.tolist(), self.budget.fast_enough
-            return [network.identity, self.views.identity, val.images.names, val.balanced, costs]
+            images = names_of(val.images.files), val.images.names, self.views.probed.names
+            return [network.identity, self.views.identity, images, val.balanced, costs]
 
         if side not in origin.starts:
             origin.starts[side] = Start(*journal.kept("probe", inputs, work))

@@ -49,6 +49,12 @@ class Agent:
     def __init__(self) -> None:
         self.calls: list[Any] = []
 
+    def answer(self, do: str, **arguments: Any) -> dict[str, Any]:
+        try:
+            return getattr(self, do)(**arguments)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            return {"error": str(error)}
+
     def describe(self) -> dict[str, Any]:
         info = _read("/proc/cpuinfo")
         if sys.platform == "darwin":
@@ -104,9 +110,5 @@ def _memory_mb(kind: str) -> float:
 if __name__ == "__main__":
     agent = Agent()
     for line in sys.stdin.buffer:
-        request = json.loads(line)
-        try:
-            answer = getattr(agent, request.pop("do"))(**request)
-        except Exception as error:  # ONNX Runtime's errors share no narrower base.
-            answer = {"error": str(error)}
+        answer = agent.answer(**json.loads(line))
         print(f"\n{MARK}{json.dumps(answer)}", flush=True)

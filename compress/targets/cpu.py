@@ -25,7 +25,7 @@ class Cpu(Target):
     _agent: Agent = field(default_factory=Agent, repr=False)
 
     def request(self, do: str, **arguments: Any) -> Any:
-        return getattr(self._agent, do)(**arguments)
+        return self._agent.answer(do, **arguments)
 
     def packed(self, model: Model) -> Any:
         return str(model) if isinstance(model, Path) else model

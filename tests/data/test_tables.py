@@ -120,3 +120,16 @@ def test_tensors_are_pictures_unless_they_are_normalised():
         list_data(TensorDataset(pixels / 255 - 0.5))
     with pytest.raises(InputError, match="pass its `dataset`"):
         list_data(DataLoader(TensorDataset(pixels)))
+
+
+def test_a_table_beside_class_folders_is_not_the_data(tmp_path):
+    write_images(tmp_path, 12, ["a", "b"])
+    parquet.write_table(pa.table({"note": ["x"]}), tmp_path / "metadata.parquet")
+    assert read_data(tmp_path).classes == ["a", "b"]
+
+
+def test_records_give_their_labels_or_say_why_not():
+    image = torch.zeros(3, 8, 8)
+    assert list_data([{"image": image, "labels": 2}]).splits[""].names == ["2"]
+    with pytest.raises(InputError, match="under `label`"):
+        list_data([{"image": image, "kind": 2}])

@@ -156,3 +156,22 @@ def test_auxiliary_heads_need_not_fit(tmp_path):
     assert loaded("torchvision:googlenet", tmp_path / "w.pt").module.fc.weight.equal(
         module.fc.weight
     )
+
+
+class Aided(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.aux = tiny()
+
+    def forward(self, x):
+        return self.aux(x)
+
+
+def test_a_branch_called_aux_that_inference_uses_must_load(tmp_path):
+    state = Aided().state_dict()
+    torch.save(state, file := tmp_path / "w.pt")
+    assert loaded(f"{__file__}:Aided", file).module.aux[0][0].weight.equal(state["aux.0.0.weight"])
+    del state["aux.1.conv1.weight"]
+    torch.save(state, file)
+    with pytest.raises(InputError, match=r"missing: aux\.1\.conv1"):
+        loaded(f"{__file__}:Aided", file)

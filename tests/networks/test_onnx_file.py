@@ -12,6 +12,8 @@ from compress import InputError
 from compress.export.editing import Graph
 from compress.export.runtime import Classifier, open_session
 from compress.networks.interpreter import Interpreter
+from compress.networks.load import load
+from compress.recipe import ModelOptions
 
 
 class Foreign(nn.Module):
@@ -61,6 +63,7 @@ def test_our_own_file_keeps_its_labels_and_can_teach(teacher_folder, photos, tmp
     [
         "y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[0,0,1,1]>(x)",
         "y = AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x)",
+        "y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[0,0,1,1]>(x)",
         "p = Constant<value_ints=[0,1,0,0,0,2,0,1]>() y = Pad(x, p)",
         "a, y = Split<axis=1, num_outputs=2>(x)",
         "s = Shape(x) t = Transpose<perm=[0,3,1,2]>(x) y = Reshape(t, s)",
@@ -86,3 +89,20 @@ def test_a_file_that_is_no_classifier_is_explained(photos, tmp_path):
     onnx.save(parser.parse_model(text), file := tmp_path / "text.onnx")
     with pytest.raises(InputError, match="one batch of images"):
         compress.run("quantize", teacher=str(file), data=photos, out=tmp_path / "run")
+
+
+def test_tensorflows_padding_is_read_as_it_is_meant(tmp_path):
+    model = parser.parse_model(
+        """<ir_version: 7, opset_import: ["" : 13]> g (float[1, 3, 8, 8] x) => (float[1, 4] y) {
+        a = Conv<auto_pad="SAME_UPPER", strides=[2, 2]>(x, w)
+        b = AveragePool<auto_pad="SAME_LOWER", kernel_shape=[2, 2]>(a)
+        c = GlobalMaxPool(b)
+        y = Flatten(c) }"""
+    )
+    model.graph.initializer.append(
+        onnx.numpy_helper.from_array(torch.randn(4, 3, 3, 3).numpy(), "w")
+    )
+    onnx.save(model, file := tmp_path / "same.onnx")
+    x = torch.randn(1, 3, 8, 8)
+    expected = open_session(file).run(None, {"x": x.numpy()})[0]
+    assert np.allclose(load(str(file), ModelOptions()).logits(x), expected, atol=1e-5)
