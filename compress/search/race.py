@@ -18,8 +18,9 @@ HEADROOM = 1.12
 RIVAL = 1.6  # A start this many times slower than a good racer is not tried: int8 gives less.
 MILD = 2.5  # A cut that makes a network up to this many times faster is mild.
 SHORTENING = 1.5  # about the speed that an earlier end gives
-# With these operators, int8 gains too little to change a race.
+# The latency model does not price these operators, and with them int8 gains little.
 SMOOTH = {"hardswish", "silu", "gelu", "mish"}
+SMOOTH_COST = 1.2
 
 
 def race(
@@ -28,9 +29,9 @@ def race(
     """One start of each origin, then other input sizes; the most promising comes back first."""
     budget = shop.budget
     racers: list[Student] = []
-    guessed = [origin for origin in origins if _gains_from_int8(shop, origin)]
-    for origin in guessed:
-        origin.speed = 1 / INT8_GAIN
+    for origin in origins:
+        origin.speed = _guessed_speed(shop, origin)
+    guessed = [origin for origin in origins if origin.speed < 1]
 
     def enter(origin: Origin, start: Start) -> None:
         racers.append(shop.begin(origin, start, most_ms, heat))
@@ -81,9 +82,11 @@ def _is_near_teacher(shop: Workshop, origin: Origin, most_ms: float) -> bool:
     return origin.name is None and shop.whole_ms(origin, origin.sides[-1]) <= MILD * most_ms
 
 
-def _gains_from_int8(shop: Workshop, origin: Origin) -> bool:
-    allowed = "int8" in shop.recipe.precisions or shop.recipe.forces_integers
-    return allowed and not origin.network.structure.kinds & SMOOTH
+def _guessed_speed(shop: Workshop, origin: Origin) -> float:
+    """Its latency in its best precision, over the latency model's, until that is measured."""
+    if origin.network.structure.kinds & SMOOTH:
+        return SMOOTH_COST
+    return 1 / INT8_GAIN if "int8" in shop.recipe.precisions or shop.recipe.forces_integers else 1
 
 
 def _openings(budget: Budget, racers: list[Student]) -> Iterator[tuple[Origin, int]]:
