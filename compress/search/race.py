@@ -20,7 +20,7 @@ MILD = 2.5  # A cut that makes a network up to this many times faster is mild.
 SHORTENING = 1.5  # about the speed that an earlier end gives
 # The latency model does not price these operators, and with them int8 gains little.
 SMOOTH = {"hardswish", "silu", "gelu", "mish"}
-SMOOTH_COST = 1.2
+SMOOTH_COST = 1.25
 
 
 def race(

@@ -19,7 +19,7 @@ HEAT_SHARE = 0.03  # for training one racer
 # Training an image takes a core about six inferences, and a start must get this many images.
 TRAINING_COST, FEWEST_IMAGES = 6, 20_000
 GPU_GAIN = 1.5  # Small students wait on the launching of kernels, so a GPU takes few more steps.
-ROUNDS = 5
+ROUNDS, FINALISTS = 5, 2
 NEAR_MISS = 0.4  # points that more training may yet make up
 SAME_SPEED = 0.93  # Of two students closer than this, no third lies usefully between.
 DEEPEST_CUT, SLIGHTEST_CUT = 0.5, 0.86
@@ -119,10 +119,13 @@ def _fit_and_train(shop: Workshop, student: Student, clock: Clock) -> None:
 def _final(shop: Workshop) -> Finalist:
     """Measure the best by estimate, and the next best too if the measurement disappoints."""
     rank, outcome = shop.budget.rank, shop.budget.outcome
-    for student in sorted(shop.students, key=lambda student: rank(student.standing))[:2]:
-        shop.measure(student)
-        if any(outcome(shop.standing(variant)) is Outcome.MET for variant in student.variants):
-            break
+
+    def best_known(student: Student) -> tuple[Outcome, float]:
+        standings = [shop.standing(variant) for variant in student.variants] or [student.standing]
+        return min(map(rank, standings))
+
+    for _ in range(FINALISTS):  # Each measurement also corrects the estimates for its origin.
+        shop.measure(min(shop.students, key=best_known))
     finalists = [
         Finalist(student, variant) for student in shop.students for variant in student.variants
     ]
