@@ -1,9 +1,9 @@
 """Whether files give the same top class on Arm64 as here. Answers only: never time an emulator.
 
-    python benchmarks/arm.py IMAGES MODEL.onnx... --python "qemu-aarch64 -L ROOT ROOT/usr/bin/python3"
+    python benchmarks/arm.py IMAGES MODEL.onnx... --python "qemu-aarch64 -L ROOT PYTHON"
 
-That Python needs the aarch64 builds of numpy and onnxruntime. The exit status is 1 unless every
-file agrees on 99% of the images.
+That Python needs the aarch64 builds of numpy and onnxruntime, and ROOT/proc/cpuinfo must describe
+an Arm CPU. The exit status is 1 unless every file agrees on 99% of the images.
 """
 
 import argparse
@@ -48,7 +48,10 @@ def main() -> None:
             here, there = classifier.logits(files), np.load(answers)
         agreements.append(np.mean(here.argmax(1) == there.argmax(1)))
         gap = np.abs(here - there).max() / np.abs(here).max()
-        print(f"{model}: {agreements[-1]:.1%} of {len(files)} agree; logits within {gap:.2%}", flush=True)
+        print(
+            f"{model}: {agreements[-1]:.1%} of {len(files)} agree; logits within {gap:.2%}",
+            flush=True,
+        )
     sys.exit(0 if min(agreements) >= 0.99 else 1)
 
 

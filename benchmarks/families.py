@@ -50,7 +50,10 @@ def main() -> None:
     for at, pixels in enumerate(np.random.default_rng(0).integers(256, size=(36, 64, 64, 3))):
         Image.fromarray(pixels.astype(np.uint8)).save(images / f"{at}.png")
 
-    lines = ["| Model | Groups cut | Blocks removed | ms before | ms after | Parity |", "|---" * 6 + "|"]
+    lines = [
+        "| Model | Groups cut | Blocks removed | ms before | ms after | Parity |",
+        "|---" * 6 + "|",
+    ]
     all_faster = True
     for name in args.only:
         torch.manual_seed(0)

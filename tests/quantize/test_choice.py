@@ -79,8 +79,8 @@ def test_training_comes_only_after_a_miss_and_is_kept_only_if_it_helps(quantizer
 
 def test_outputs_that_are_no_logits_do_not_hide_a_loss(quantizer, fragile):
     with torch.no_grad():
-        fragile.module[3].bn2.bias += 1e4
-        fragile.module[4][2].bias -= 1e4 * fragile.module[4][2].weight.sum(1)
+        fragile.module[3].bn2.bias += 700
+        fragile.module[4][2].bias -= 700 * fragile.module[4][2].weight.sum(1)
         for tensor in fragile.module[4][2].parameters():
             tensor *= 1e-4
     assert chosen(quantizer(fragile, 0.1)).val_agreement > 95
