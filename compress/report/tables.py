@@ -6,7 +6,12 @@ from typing import NamedTuple
 from compress.report.schema import Check, Form, Report
 from compress.targets.timing import Latency
 
-BUDGET_UNITS = {"max_drop": "points", "min_agreement": "percent", "latency": "ms", "size": "MB"}
+BUDGETS = {
+    "max_drop": "A drop of at most {:g}",
+    "min_agreement": "Agreement of at least {:g}%",
+    "latency": "At most {:g} ms",
+    "size": "At most {:g} MB",
+}
 
 
 class Table(NamedTuple):
@@ -129,10 +134,8 @@ def method(report: Report) -> str:
 
 def budget_line(check: Check) -> str:
     outcome = "met" if check.met else "missed"
-    return (
-        f"Budget {check.name} {check.limit:g} {BUDGET_UNITS[check.name]}: {outcome}, "
-        f"at {check.measured:.3g}. {check.remark}"
-    ).strip()
+    budget = BUDGETS[check.name].format(check.limit)
+    return f"Budget {outcome}. {budget}: it is {check.measured:.3g}. {check.remark}".strip()
 
 
 def title(report: Report) -> str:
