@@ -7,6 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from compress import progress
 from compress.data.splits import SPLIT_NAMES, UNLABELLED, Listing, Split
 from compress.errors import InputError, some
 
@@ -47,6 +48,10 @@ def _list_split(folder: Path) -> Split:
             "they look like splits. Name them train, val and test, or flatten them if they are not."
         )
     images = [(file, group.name) for group in groups for file in image_files(group)]
+    if images and (loose := [file for file in entries(folder) if has_image_suffix(file)]):
+        progress.note(
+            f"Left out {len(loose):,} pictures that lie in no class folder: {some(loose)}."
+        )
     images = images or [(file, UNLABELLED) for file in image_files(folder)]
     return Split([file for file, _ in images], [name for _, name in images])
 

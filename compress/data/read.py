@@ -60,10 +60,8 @@ def read_data(
 def _drawn(split: Split, most: int | None, name: str) -> Split:
     if not most or len(split) <= most:
         return split
-    progress.note(
-        f"{most:,} of the {len(split):,} {name} images were drawn; more --time draws more."
-    )
-    return split.sample(most)
+    progress.note(f"{most:,} of the {len(split):,} {name} images were drawn.")
+    return split.draw(most)
 
 
 def labelled(split: Split, name: str) -> Split:

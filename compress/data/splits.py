@@ -77,12 +77,22 @@ class Split:
 
     def sample(self, count: int) -> "Split":
         """Up to `count` images in random order; any leading part keeps the classes' shares."""
-        return self.take(np.argsort(self._places(), kind="stable")[:count])
+        return self._first(count, self._places())
 
     def evenly(self, count: int) -> "Split":
         """Up to `count` images, as many of each class as it has to give."""
         classes, sizes = self._numbered()
-        return self.take(np.argsort(self._places() * sizes[classes], kind="stable")[:count])
+        return self._first(count, (self._places() * sizes[classes]).round(6))
+
+    def draw(self, count: int) -> "Split":
+        """A sample that lacks no class, however rare, if there is room for all."""
+        classes, sizes = self._numbered()
+        places = self._places()
+        return self._first(count, np.where(places * sizes[classes] < 1, 0, places))
+
+    def _first(self, count: int, places: np.ndarray) -> "Split":
+        # Classes of one size share their places. In file order, the first would crowd out the rest.
+        return self.take(np.lexsort((np.random.default_rng(1).random(len(self)), places))[:count])
 
     def divide(self, share: float) -> tuple["Split", "Split"]:
         """`share` of every class, and the rest. Beside labelled images, others are of the rest."""

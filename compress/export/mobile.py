@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import onnx
+import onnxruntime as ort
 from onnxruntime.tools import convert_onnx_models_to_ort as conversion
 from onnxruntime.tools.mobile_helpers import usability_checker
 from pydantic import BaseModel
@@ -32,7 +33,7 @@ class Fit(BaseModel):
 
 def oldest_runtime(model: bytes) -> str:
     opset = onnx.load_from_string(model).opset_import[0].version
-    return OLDEST_RUNTIME.get(opset, f"with opset {opset}")
+    return OLDEST_RUNTIME.get(opset, ort.__version__.rpartition(".")[0])
 
 
 def with_fixed_batch(model: bytes) -> bytes:

@@ -20,6 +20,10 @@ def bench(*models: str | Path, **options: Any) -> Benchmark:
     """The first model is the baseline. `options` are those of `Bench`."""
     wanted = validate(Bench, options)
     targets = [target_named(name, side=wanted.input_size) for name in wanted.target]
+    if len(wanted.threads) > 1 and any(name.startswith("browser") for name in wanted.target):
+        raise InputError(
+            "A page cannot change its threads. Give the browser one --threads at a time."
+        )
     if not (files := [model_file(model) for model in models]):
         raise InputError("Name at least one .onnx file.")
     for file in files:

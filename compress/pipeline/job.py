@@ -44,10 +44,14 @@ def perform(job: Job, objects: Objects, work: Callable[[Data, Clock], Result]) -
         return result
 
 
-def training_views(job: Job, data: Data, framing: Preprocess, augment: Augment) -> Views:
+def training_views(
+    job: Job, data: Data, framing: Preprocess, augment: Augment, trains: bool = True
+) -> Views:
     """Once the disk is known to hold them."""
     team.from_leader((framing, augment, data.sampled))
     views = Views(data.train, framing, augment, job.seed, job.out)
+    if not trains:
+        return views
     needed, free = views.bytes_needed(), shutil.disk_usage(job.out).free
     if needed > free:
         raise InputError(

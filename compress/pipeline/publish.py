@@ -52,6 +52,8 @@ def _report(
     budget = check_budget(recipe, drop, final)
 
     notes = [*progress.notes(), *collapsed_classes(data.test, right[0], right[-1])]
+    if (recipe.out / "bundle").exists():
+        notes.append("bundle/ holds an earlier model. Run `edge-compress export --overwrite`.")
     credits = dict.fromkeys(file.network.credit for file in state.files.values())
     notes += [f"Pretrained weights: {credit}." for credit in credits if credit]
     if any(form.precision == "float32" for form in state.forms[:-1]):

@@ -5,17 +5,18 @@ from compress.pipeline.state import RunState
 from compress.recipe import Loss
 from compress.report.schema import Candidate
 from compress.search.assistant import find_assistant
-from compress.search.budget import Budget, Outcome
+from compress.search.budget import Budget, Outcome, Standing
 from compress.search.latency import LatencyModel
 from compress.search.origins import load_origins
 from compress.search.stage import Finalist, search
-from compress.search.student import Student
+from compress.search.student import BYTES_A_PARAMETER, Student
 from compress.search.validation import Validation
 from compress.search.workshop import Workshop
 from compress.targets.target import timed
 
 TEACHER_SHARE = 0.25
 VAL_SHARE = 0.08  # A slow teacher answers only part of `val`.
+ROOMY = 0.95  # of a limit, since the final size and timing will differ a little
 QAT_SHARE = 0.1  # kept back when integers are forced
 
 
@@ -86,7 +87,14 @@ def _beats_teacher(state: RunState, shop: Workshop, finalist: Finalist) -> bool:
     standing = shop.standing(finalist.variant)
     outcome = shop.budget.outcome(standing)
     if shop.budget.limits_cost:
-        return True
+        size = BYTES_A_PARAMETER * state.teacher.structure.parameters / 1e6
+        teacher = Standing(
+            standing.verdict, timed(state.target, [state.files["teacher"].model])[0].p50, size
+        )
+        if shop.budget.excess(teacher) > ROOMY or standing.verdict.drop <= 0:
+            return True
+        progress.note("The teacher fits the limits and is more accurate, so it was quantized.")
+        return False
     if outcome is Outcome.MISSED:
         progress.note(
             f"No student came within the budget on val; the closest, {finalist.student}, "
@@ -95,10 +103,8 @@ def _beats_teacher(state: RunState, shop: Workshop, finalist: Finalist) -> bool:
         )
         return False
     if standing.ms > 0.5 * _teacher_ms(state, shop.latency):
-        teacher, student = timed(
-            state.target, [state.files["teacher"].model, finalist.variant.model]
-        )
-        if student.p50 >= teacher.p50:
+        before, after = timed(state.target, [state.files["teacher"].model, finalist.variant.model])
+        if after.p50 >= before.p50:
             progress.note("No student was faster than the teacher, which was quantized instead.")
             return False
     if outcome is Outcome.MET_WITHOUT_MARGIN:

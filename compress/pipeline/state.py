@@ -41,7 +41,9 @@ class RunState:
         self.tutor = _load_assistant(recipe, self.teacher) or self.teacher  # It gives the targets.
         self.device = choose_device(recipe.device, self.tutor) if recipe.distill else CPU
         augment = recipe.distill.augment if recipe.distill else Augment()
-        self.views = training_views(recipe, data, self.teacher.preprocess, augment)
+        self.views = training_views(
+            recipe, data, self.teacher.preprocess, augment, bool(recipe.distill)
+        )
         self.chose(train_images=data.sampled)
         self.val = data.val.sample(MOST_VAL_IMAGES)
         self.target = target
@@ -74,7 +76,7 @@ class RunState:
             progress.note(
                 f"There was time to test on {affordable:,} of the {len(self.data.test):,} images."
             )
-            self.data = replace(self.data, test=self.data.test.sample(affordable))
+            self.data = replace(self.data, test=self.data.test.draw(affordable))
         model, data = self.files["teacher"].model, self.data
         probed = self.views.split.take(range(probe_count(self.teacher, self.views)))
         if UNLABELLED in probed.names:

@@ -55,5 +55,9 @@ def _doubt(drop: Drop, limit: float) -> str:
     if not drop.low < limit < drop.high:
         return ""
     needed = drop.images_to_settle(limit)
-    settle = f"; about {round(needed, 2 - len(str(needed))):,} test images would settle it" if needed else ""
+    settle = (
+        f"; about {round(needed, 2 - len(str(needed))):,} test images would settle it"
+        if needed
+        else ""
+    )
     return f"Not established: the interval crosses the budget{settle}."

@@ -61,6 +61,8 @@ def race(
         except Exception as error:  # An unknown architecture can fail in any way.
             if shop.recipe.student or team.size() > 1:  # The other processes cannot go on.
                 raise
+            racers[:] = [racer for racer in racers if racer.origin is not origin]
+            shop.students[:] = [each for each in shop.students if each.origin is not origin]
             progress.note(f"No student could be cut from {origin}: {error}")
 
     while racers and clock.left > heat:

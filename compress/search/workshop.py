@@ -107,7 +107,7 @@ class Workshop:
 
     def measure(self, student: Student) -> None:
         """Export and time it in each precision, and correct the estimates for its origin."""
-        if student.file:
+        if student.variants:
             return
         student.file = export_checked(
             student.network, self.recipe.input, self.val.images.files, str(student)

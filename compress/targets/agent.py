@@ -75,6 +75,8 @@ class Agent:
         before, begun = _memory_mb("VmRSS"), perf_counter()
         session = ort.InferenceSession(model, session_options(threads), [provider])
         loaded = perf_counter()
+        if provider not in session.get_providers():  # The runtime falls back to the CPU unasked.
+            raise RuntimeError(f"{provider} did not start")
         self.calls.append(partial(session.run, None, inputs))
         output, ran = self.calls[-1]()[0], perf_counter()
         return {

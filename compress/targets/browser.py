@@ -25,6 +25,7 @@ ADDRESS = re.compile(r"browser(?::(?P<lan>lan))?(?::(?P<port>\d{1,5}))?")
 PAGE = Path(__file__).with_name("page")
 TYPES = {".html": "text/html", ".mjs": "text/javascript", ".wasm": "application/wasm"}
 OPENING_SECONDS, ANSWER_SECONDS, POLL_SECONDS = 600, 120, 15
+SLOWEST_LINK = 250_000  # bytes a second
 LARGEST_ANSWER = 200_000
 
 
@@ -33,9 +34,10 @@ class Browser(Target):
 
     def request(self, do: str, **arguments: Any) -> Any:
         server = self._server
-        server.requests.put(json.dumps({"do": do, **arguments}).encode())
+        server.requests.put(request := json.dumps({"do": do, **arguments}).encode())
+        patience = ANSWER_SECONDS + len(request) / SLOWEST_LINK
         try:
-            return server.answers.get(timeout=ANSWER_SECONDS if server.page else OPENING_SECONDS)
+            return server.answers.get(timeout=patience if server.page else OPENING_SECONDS)
         except Empty:
             problem = "stopped answering" if server.page else "was not opened"
             raise TargetError(
@@ -88,7 +90,6 @@ class Server(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     server: Server
-    timeout = ANSWER_SECONDS
 
     def do_GET(self) -> None:
         if (file := self.server.files.get(self._name())) is None:

@@ -7,6 +7,7 @@ from support import write_images
 from compress import InputError, progress
 from compress.data import checks
 from compress.data.read import read_data
+from compress.data.splits import Split
 
 
 @pytest.fixture
@@ -116,3 +117,11 @@ def test_a_short_time_draws_a_sample_that_a_recipe_can_draw_again(tmp_path, monk
     assert (len(data.train), data.sampled, len(data.classes)) == (24, 24, 3)
     assert read_data(tmp_path, train_images=24).train == data.train
     assert any("24 of the 69 train images" in note for note in notes)
+
+
+def test_a_small_sample_is_not_the_first_classes_and_a_draw_lacks_none():
+    names = [f"{number:03}" for number in range(200) for _ in range(50)] + ["rare"]
+    split = Split(list(range(len(names))), names)
+    for some in (split.sample(40), split.evenly(40)):
+        assert len(some.classes) == 40 and some.classes[-2] > "150"
+    assert len(split.draw(400).classes) == 201

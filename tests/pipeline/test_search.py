@@ -94,3 +94,8 @@ def test_a_users_candidate_that_is_slower_than_the_teacher_is_left_out_aloud(sea
         )
     assert "Not racing timm:resnet18.a1_in1k" in capsys.readouterr().err
     assert {each.origin for each in report.candidates} == {"the teacher"}
+
+
+def test_a_teacher_that_fits_the_limit_beats_a_worse_student(search):
+    report = search("prune", size="1MB", student="support:hopeless", precision="int8-weights")
+    assert report.stages[-1].macs == report.stages[0].macs and report.stages[-1].top1 > 90

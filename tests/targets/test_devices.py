@@ -51,6 +51,7 @@ def test_a_page_that_goes_away_says_so(phone, teacher_folder, monkeypatch):
     with target_named("browser") as target:
         os.killpg(phone[0].pid, signal.SIGKILL)
         monkeypatch.setattr(browser, "ANSWER_SECONDS", 0.2)
+        monkeypatch.setattr(browser, "SLOWEST_LINK", 1e9)
         with pytest.raises(InputError, match="stopped answering"):
             target.measure([teacher_folder / "model.onnx"])
 
