@@ -8,6 +8,7 @@ from typing import NamedTuple
 from compress.search.referee import Verdict
 
 POINTS_A_DOUBLING = 2.0  # about what halving a small network's latency costs
+LEAST_HOPE = 0.25  # points. One short training that gained nothing does not rule out a long one.
 INT8_GAIN = 1.4  # the speed that int8 may add, until it is measured
 
 
@@ -52,7 +53,7 @@ class Budget:
     def spare(self, verdict: Verdict, trained_out: bool = True) -> float:
         """Points of accuracy to spare, counting on what more training would bring if it is due."""
         assert self.max_drop is not None
-        return self.max_drop - verdict.bound + (0 if trained_out else verdict.hope)
+        return self.max_drop - verdict.bound + (0 if trained_out else max(LEAST_HOPE, verdict.hope))
 
     def within_reach(self, standing: Standing) -> bool:
         return self.spare(standing.verdict, trained_out=False) >= 0
