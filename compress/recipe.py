@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 DEFAULT_MAX_DROP = 1.0
-DEFAULT_MIN_AGREEMENT = 94.0
+DEFAULT_MIN_AGREEMENT = 95.0
 QUANTIZATION_BUDGET = 0.5
 TARGET_FORMS = "cpu, ssh://user@host, browser, or browser:lan for a phone"
 MODEL_FORMS = (
