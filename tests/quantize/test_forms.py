@@ -12,7 +12,7 @@ from compress.export.editing import Graph
 from compress.export.graph import export
 from compress.export.observe import observe
 from compress.export.runtime import Classifier, open_session
-from compress.quantize import rounding
+from compress.quantize import calibrated, rounding
 from compress.quantize.calibrated import Calibrated, quantize_weights
 from compress.quantize.finetune import Simulated, fine_tune
 from compress.quantize.forms import Converter, expected_drop
@@ -144,7 +144,8 @@ def test_a_higher_price_only_moves_operators_to_float(library):
     assert mixer.noise(mixes[-1]) < mixer.noise(mixes[0])
 
 
-def test_one_channel_100_times_larger_does_not_drown_the_rest(teacher, views):
+def test_one_channel_100_times_larger_does_not_drown_the_rest(teacher, views, monkeypatch):
+    monkeypatch.setattr(calibrated, "NEGLIGIBLE", 1e-9)  # This easy task would forgive the noise.
     with torch.no_grad():
         block = teacher.module[1]
         block.bn1.weight[0] *= 100
@@ -157,7 +158,7 @@ def test_one_channel_100_times_larger_does_not_drown_the_rest(teacher, views):
     before, after = (
         next(observe(g, [name], [x]))[name].max((0, 2, 3)) for g in (graph, found.graph)
     )
-    assert after.max() / np.median(after) < before.max() / np.median(before) / 1.5
+    assert after.max() / np.median(after) < before.max() / np.median(before) / 4
     assert expected_drop(run(found.write(found.mixer.integers(0)), x), run(graph, x)) < 0.1
 
 
