@@ -19,7 +19,7 @@ from compress.export.mobile import (
     provider_fits,
     with_fixed_batch,
 )
-from compress.export.runtime import Classifier
+from compress.export.runtime import Classifier, computes_in_integers
 
 # Of the largest logit: a pixel that rounds the other way, or another CPU's arithmetic.
 FLOAT_TOLERANCE, INTEGER_TOLERANCE = 0.02, 0.1
@@ -51,7 +51,7 @@ def make_bundle(
     fixed = with_fixed_batch(model)
     files = {"model.onnx": model, "model.batch1.onnx": fixed, **in_ort_format(model)}
     files["labels.json"] = json.dumps(classifier.labels, indent=0).encode()
-    tolerance = INTEGER_TOLERANCE if b"QuantizeLinear" in model else FLOAT_TOLERANCE
+    tolerance = INTEGER_TOLERANCE if computes_in_integers(model) else FLOAT_TOLERANCE
     files |= _reference(classifier, picture or _pattern(classifier.preprocess), tolerance)
     bundle = Bundle(
         out=str(out),

@@ -40,6 +40,10 @@ def open_session(
         ) from error
 
 
+def computes_in_integers(model: bytes) -> bool:
+    return b"QuantizeLinear" in model or b"QLinear" in model
+
+
 class Classifier:
     def __init__(self, model: bytes | Path) -> None:
         self.model, self.session = model, open_session(model)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from compress import journal
 from compress.errors import InputError, StageError, TargetError, some
-from compress.export.runtime import open_session
+from compress.export.runtime import computes_in_integers, open_session
 from compress.targets.agent import encoded
 from compress.targets.feed import noise_for
 from compress.targets.timing import BURST, Latency, time_in_turns
@@ -137,7 +137,7 @@ class Target(ABC):
 
     def _check_output(self, name: str, model: Model, here: Any, there: np.ndarray) -> None:
         expected = here.ravel()[:4096].astype(float) if isinstance(here, np.ndarray) else there
-        is_integer = any(mark in _content(model) for mark in (b"QuantizeLinear", b"QLinear"))
+        is_integer = computes_in_integers(_content(model))
         allowed = (INTEGER_TOLERANCE if is_integer else FLOAT_TOLERANCE) * abs(expected).max(
             initial=1e-6
         )
