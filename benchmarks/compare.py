@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+from goals import run_case
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
-from targets import run_case
 from tasks import TASKS, run_once
 
 from compress.data.read import read_data

@@ -7,14 +7,13 @@ that the file gets faster. It writes families.md. The exit status is 1 if one do
 """
 
 import argparse
-import json
 import sys
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
-from tasks import COMMAND, run_once
+from tasks import COMMAND, report_of, run_once
 
 from compress.networks.load import load
 from compress.recipe import ModelOptions
@@ -63,7 +62,7 @@ def main() -> None:
         command += ["--data", str(images), "--precision", "int8", "--integer-share", "1"]
         run_once([*command, "--qat-steps", "0", *(f"--set={each}" for each in SETTINGS)], out)
         weights.unlink()
-        report = json.loads((out / "report.json").read_bytes())
+        report = report_of(out)
         cut, (teacher, *_, final) = report["recipe"]["shrink"], report["stages"]
         before, after = (stage["latency"]["p50"] for stage in (teacher, final))
         figures = f"{len(cut['widths'])} | {len(cut['drop'])} | {before:.1f} | {after:.1f}"

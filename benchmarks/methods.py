@@ -8,7 +8,6 @@ labels alone on every task.
 """
 
 import argparse
-import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
@@ -16,7 +15,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 import yaml
-from tasks import COMMAND, run_once, task_flags
+from tasks import COMMAND, report_of, run_once, task_flags
 
 from compress.pipeline.recipes import NAMED
 
@@ -46,7 +45,7 @@ def top1(task: str, method: str, seed: int, flags: list[str], args: argparse.Nam
     out = args.out / f"{task}-{'full' if args.full else 'short'}-{method.split()[0]}-{seed}"
     (file := out.with_suffix(".yaml")).write_text(yaml.safe_dump(recipe))
     run_once([*COMMAND, "run", str(file), *flags], out)
-    return json.loads((out / "report.json").read_bytes())["stages"][-1]["top1"]
+    return report_of(out)["stages"][-1]["top1"]
 
 
 def main() -> None:

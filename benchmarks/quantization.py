@@ -16,7 +16,7 @@ os.environ |= {"NNCF_CI": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 import onnx
 from peer_quantizers import QUANTIZERS
-from tasks import COMMAND, run_once
+from tasks import COMMAND, report_of, run_once
 
 from compress.data.read import read_data
 from compress.export.runtime import Classifier
@@ -36,7 +36,7 @@ def our_runs(model: str, data: Path, results: Path) -> dict[str, Path]:
     command = [*COMMAND, "run", "quantize", "--teacher", f"timm:{model}", "--keep-classes"]
     command += ["--data", str(data / "imagenette")]
     run_once(command, default := results / f"{model}-default")
-    if _report(default)["recipe"]["precision"] == "int8":  # Forcing would write the same file.
+    if report_of(default)["recipe"]["precision"] == "int8":  # Forcing would write the same file.
         return {"default": default, "integers": default}
     # Post-training alone, as the peers are.
     forcing = ["--precision", "int8", "--qat-steps", "0"]
@@ -64,9 +64,9 @@ def measure(model: str, data: Path, results: Path) -> dict[str, Row]:
     original = runs["default"] / "teacher.onnx"
     files = {"float32": original} | {name: run / "model.onnx" for name, run in runs.items()}
     files |= peer_files(model, original, images.train.sample(128).files, results)
-    rows: dict[str, Row] = {"float32": {"top1": _report(runs["default"])["stages"][0]["top1"]}}
+    rows: dict[str, Row] = {"float32": {"top1": report_of(runs["default"])["stages"][0]["top1"]}}
     for name, run in runs.items():
-        report = _report(run)
+        report = report_of(run)
         form = next(form for form in report["forms"] if form["chosen"])
         cost = json.loads((run / "cost.json").read_bytes())
         rows[name] = {"top1": report["stages"][-1]["top1"], **form, **cost}
@@ -119,10 +119,6 @@ def table(measured: dict[str, dict[str, Row]]) -> str:
             ]
             lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
-
-
-def _report(run: Path) -> dict:
-    return json.loads((run / "report.json").read_bytes())
 
 
 def main() -> None:

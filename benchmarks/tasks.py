@@ -56,3 +56,7 @@ def run_once(command: list[str], out: Path) -> dict[str, float]:
         cost = {"seconds": monotonic() - begun, "memory_gb": usage.ru_maxrss * 1024 / 1e9}
         record.write_text(json.dumps(cost))
     return json.loads(record.read_bytes())
+
+
+def report_of(run: Path) -> dict:
+    return json.loads((run / "report.json").read_bytes())

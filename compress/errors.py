@@ -25,8 +25,13 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {matches[0]!r}?" if matches else ""
 
 
+def as_text(name: object) -> str:
+    """A file's name need not be valid Unicode, which JSON and pages must be."""
+    return str(name).encode(errors="backslashreplace").decode()
+
+
 def some(items: Iterable[object], limit: int = 5) -> str:
     """A list short enough for a message."""
-    names = [str(item) for item in items]
+    names = [as_text(item) for item in items]
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more

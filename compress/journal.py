@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,7 +40,7 @@ class Journal:
     def __init__(self, folder: Path, seconds: float | None) -> None:
         self.folder, self.seconds = folder, seconds
         self.used = {"log"}
-        self.depth = 0  # of steps in progress. Only what happens between steps is logged.
+        self.steps: list[Step] = []  # in progress. Only what happens between steps is logged.
         self.shift = 0.0  # from the machine's clock to the run's
         self._past: deque[tuple[float | str, int]] = deque()
         self._length = 0
@@ -66,7 +67,7 @@ class Journal:
             self._write(key)
 
     def _write(self, event: float | str) -> None:
-        if self.depth:
+        if self.steps:
             return
         if self._replaying:
             self._replaying = False
@@ -75,7 +76,7 @@ class Journal:
 
     @property
     def _has_past(self) -> bool:
-        return self._replaying and bool(self._past) and not self.depth
+        return self._replaying and bool(self._past) and not self.steps
 
     def read(self, name: str) -> Any:
         import torch
@@ -158,6 +159,10 @@ class Step:
                 return state
         return None
 
+    @cached_property
+    def parts(self) -> dict[str, Any]:
+        return self.resumed() or {}
+
     def save_if_due(self, state: Callable[[], Any]) -> None:
         if self.journal and time.monotonic() - self._saved >= SAVING_SECONDS:
             self.journal.write(f"{self.key}.partial", (time.monotonic() - self._begun, state()))
@@ -181,11 +186,22 @@ def kept(
             progress.note(note)
         return result
     earlier = len(progress.notes())
-    journal.depth += 1
+    journal.steps.append(step := Step(journal, key))
     try:
-        result = work(Step(journal, key))
+        result = work(step)
     finally:
-        journal.depth -= 1
+        journal.steps.pop()
     journal.write(key, (result, progress.notes()[earlier:]))
     (journal.folder / f"{key}.partial").unlink(missing_ok=True)
     return result
+
+
+def part(name: str, work: Callable[[], Result]) -> Result:
+    """A piece of the step in progress, which a try that resumes that step need not do again."""
+    if not ((journal := _journal.get()) and journal.steps):
+        return work()
+    step = journal.steps[-1]
+    if name not in step.parts:
+        step.parts[name] = work()
+        step.save_if_due(lambda: step.parts)
+    return step.parts[name]

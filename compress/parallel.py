@@ -24,8 +24,9 @@ def each_chunk(
     """Apply `work` to each run of `size` items, on every core, and keep the order."""
     pool = ThreadPoolExecutor(cores())
     try:
-        jobs = [pool.submit(work, items[at : at + size]) for at in range(0, len(items), size)]
-        yield from (job.result() for job in progress.track(jobs, title))
+        starts = range(0, len(items), size)
+        results = pool.map(lambda at: work(items[at : at + size]), starts)
+        yield from (next(results) for _ in progress.track(starts, title))
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -1,12 +1,21 @@
 """The recipe: the one source of options, their defaults and their documentation."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Callable
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 
 DEFAULT_MAX_DROP = 1.0
 DEFAULT_MIN_AGREEMENT = 95.0
@@ -91,6 +100,13 @@ class Shrink(Options):
     refit: bool = option(True, "Refit each layer by least squares after the cut.")
     images: int = option(384, "Training images used to rank channels and to refit.", ge=2)
 
+    @field_validator("resolution")
+    @classmethod
+    def _share_or_pixels(cls, value: float) -> float:
+        if 1 < value < 8:
+            raise ValueError("write a share of up to 1, or at least 8 pixels")
+        return value
+
 
 class Augment(Options):
     flip: bool = option(True, "Mirror images. Turn it off where left and right differ in meaning.")
@@ -146,7 +162,7 @@ class Distill(Training):
     views: Weight | None = option(
         None,
         "Views an image whose teacher outputs are cached; 0 runs the teacher at every step. "
-        "Default: what a third of the time allows.",
+        "Default: what up to a third of the time allows.",
     )
 
 
@@ -204,18 +220,25 @@ class Job(ModelOptions):
         "Where to train: cpu, cuda, cuda:1, mps, or auto for a GPU if there is one.",
         pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$",
     )
-    train_images: Count | None = option(
-        None, "Training images to draw. Default: all, unless checking them would outlast `time`."
+    train_images: int | None = option(
+        None,
+        "Training images to draw. Default: all, unless checking them would outlast `time`.",
+        ge=2,
     )
     tensorboard: Location | None = option(None, "A folder to write training curves to.")
 
     @property
+    @abstractmethod
     def sources(self) -> list[str | Path | None]:
         """The models and weights that it reads."""
-        return [self.weights]
 
     @property
+    @abstractmethod
     def is_timed(self) -> bool:
+        """Whether it is the clock that sets its length."""
+
+    @property
+    def reads_labels(self) -> bool:
         return True
 
     def _check_length(self, training: Training | None, key: str) -> None:
@@ -231,6 +254,7 @@ class Recipe(Job):
     weights: Location | list[Location] | None = option(  # type: ignore[assignment]
         None, "The teacher's checkpoint, safetensors or a state dict; for an ensemble, one each."
     )
+    labels: bool = option(True, "Take folders' names and label columns as the images' classes.")
     keep_classes: bool = option(False, "Keep the teacher's classes that the data lacks.")
     student: str | None = option(None, "Another network to start from, in place of the teacher.")
     student_weights: Location | None = option(None, "The student's checkpoint.")
@@ -315,6 +339,10 @@ class Recipe(Job):
         return not (self.rounds or (self.distill and not self.distill.timed))
 
     @property
+    def reads_labels(self) -> bool:
+        return self.labels
+
+    @property
     def allowed_drop(self) -> float | None:
         """Against the labels or, for a budget on agreement, against the teacher's answers."""
         return self.max_drop if self.min_agreement is None else 100 - self.min_agreement
@@ -329,7 +357,7 @@ class Recipe(Job):
     @property
     def quantization_budget(self) -> float:
         """The points that a form may lose to float32: all of the budget if nothing else does."""
-        untouched = not (self.student or self.distill or (self.shrink and not self.searches))
+        untouched = not (self.student or self.distill or self.shrink)
         return self.max_drop if untouched and self.max_drop is not None else QUANTIZATION_BUDGET
 
     @property

@@ -1,8 +1,13 @@
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 from zipfile import ZipFile
+
+import pytest
+
+from compress.targets.agent import __file__ as AGENT
 
 ROOT = Path(__file__).parents[1]
 
@@ -31,3 +36,22 @@ def test_the_wheel_holds_everything_and_only_inside_compress(tmp_path):
         if file.is_file()
     }
     assert sum(size for name, size in packed.items() if "fashion_mnist" in name) <= 10e6
+
+
+@pytest.mark.parametrize("entry", ["import compress.export.runtime", f"runpy.run_path({AGENT!r})"])
+def test_telemetry_is_off_before_the_runtime_loads(entry):
+    script = f"""
+import os, runpy, sys
+del os.environ["ORT_DISABLE_TELEMETRY"]
+def stop(event, details):
+    if event == "import" and details[0] == "onnxruntime":
+        os._exit(7 if os.environ.get("ORT_DISABLE_TELEMETRY") == "1" else 1)
+sys.addaudithook(stop)
+{entry}
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 7
+
+
+def test_nothing_builds_on_pytorchs_deprecated_quantization():
+    sources = [file.read_text(encoding="utf-8") for file in Path(AGENT).parents[1].rglob("*.py")]
+    assert len(sources) > 50 and not any(re.search(r"torch\.(ao|quantiz)", s) for s in sources)

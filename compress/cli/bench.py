@@ -5,7 +5,7 @@ import typer
 
 import compress
 from compress.cli.options import Json, flags_for
-from compress.cli.output import BUDGET_MISSED, perform
+from compress.cli.output import BUDGET_MISSED, run_and_print
 from compress.recipe import Bench
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def bench(
     **options: Any,
 ) -> None:
     """Time ONNX files in turns: here, over ssh or in a phone's browser."""
-    if not perform(lambda: compress.bench(*models, **options), _show, json).within_budget:
+    if not run_and_print(lambda: compress.bench(*models, **options), _show, json).within_budget:
         raise typer.Exit(BUDGET_MISSED)
 
 

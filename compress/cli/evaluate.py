@@ -5,12 +5,10 @@ import typer
 
 import compress
 from compress.cli.options import Json
-from compress.cli.output import perform
+from compress.cli.output import run_and_print
 
 if TYPE_CHECKING:
     from compress.pipeline.evaluate import Evaluation
-
-WORST_CLASSES = 10
 
 
 def evaluate(
@@ -22,11 +20,11 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Score an exported model on labelled images."""
-    perform(lambda: compress.evaluate(model, data, split), _show, json)
+    run_and_print(lambda: compress.evaluate(model, data, split), _show, json)
 
 
 def _show(result: "Evaluation") -> None:
-    from compress.report.tables import Table
+    from compress.report.tables import WORST_CLASSES, Table
     from compress.report.terminal import print_table
 
     worst = sorted(result.recalls.items(), key=lambda item: item[1])[:WORST_CLASSES]

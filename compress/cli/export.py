@@ -5,7 +5,7 @@ import typer
 
 import compress
 from compress.cli.options import Json
-from compress.cli.output import perform
+from compress.cli.output import run_and_print
 
 if TYPE_CHECKING:
     from compress.export.bundle import Bundle
@@ -21,7 +21,7 @@ def export(
     json: Json = False,
 ) -> None:
     """Write what an app needs: the model in three forms, a reference, and code to start from."""
-    perform(lambda: compress.export_bundle(run, out, image, overwrite), _show, json)
+    run_and_print(lambda: compress.export_bundle(run, out, image, overwrite), _show, json)
 
 
 def _show(bundle: "Bundle") -> None:

@@ -4,7 +4,7 @@ import typer
 
 import compress
 from compress.cli.options import Json, flags_for
-from compress.cli.output import perform
+from compress.cli.output import run_and_print
 from compress.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ def inspect(
     **options: Any,
 ) -> None:
     """Show where a model's time goes, and what can be pruned."""
-    perform(lambda: compress.inspect(teacher, **options), _show, json)
+    run_and_print(lambda: compress.inspect(teacher, **options), _show, json)
 
 
 def _show(found: "Inspection") -> None:

@@ -15,7 +15,9 @@ Result = TypeVar("Result")
 BUDGET_MISSED = 3
 
 
-def perform(work: Callable[[], Result], show: Callable[[Result], None], as_json: bool) -> Result:
+def run_and_print(
+    work: Callable[[], Result], show: Callable[[Result], None], as_json: bool
+) -> Result:
     # Whatever a library or the user's model file prints must stay out of the result.
     with progress.shown(), redirect_stdout(sys.stderr):
         result = work()

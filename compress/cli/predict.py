@@ -5,7 +5,7 @@ import typer
 
 import compress
 from compress.cli.options import Json
-from compress.cli.output import perform
+from compress.cli.output import run_and_print
 
 if TYPE_CHECKING:
     from compress.pipeline.predict import Prediction
@@ -20,7 +20,7 @@ def predict(
     json: Json = False,
 ) -> None:
     """Classify pictures with an exported model."""
-    perform(lambda: compress.predict(model, images, top=top), _show, json)
+    run_and_print(lambda: compress.predict(model, images, top=top), _show, json)
 
 
 def _show(predictions: list["Prediction"]) -> None:

@@ -5,7 +5,7 @@ import typer
 
 import compress
 from compress.cli.options import Json, Settings, flags_for, with_settings
-from compress.cli.output import BUDGET_MISSED, perform
+from compress.cli.output import BUDGET_MISSED, run_and_print
 from compress.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def report_on(work: Callable[[], "Report"], as_json: bool) -> None:
     from compress.report.terminal import print_report
 
     try:
-        report = perform(work, print_report, as_json)
+        report = run_and_print(work, print_report, as_json)
     except KeyboardInterrupt:
         typer.echo("Interrupted. The same command resumes.", err=True)
         raise

@@ -5,7 +5,7 @@ import typer
 
 import compress
 from compress.cli.options import Json, Settings, flags_for, with_settings
-from compress.cli.output import perform
+from compress.cli.output import run_and_print
 from compress.recipe import Lesson
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @flags_for(Lesson)
 def teach(*, settings: Settings = None, json: Json = False, **options: Any) -> None:
     """Train a teacher on your images, if you have none yet."""
-    perform(lambda: compress.teach(**with_settings(options, settings)), _show, json)
+    run_and_print(lambda: compress.teach(**with_settings(options, settings)), _show, json)
 
 
 def _show(taught: "Taught") -> None:

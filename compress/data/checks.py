@@ -1,14 +1,17 @@
 """Finding the pictures that cannot be used, before the long work."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from itertools import chain
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from compress import progress
+import numpy as np
+
+from compress import journal, progress
 from compress.data.decode import decode
-from compress.data.source import Source
+from compress.data.source import Source, spooled
 from compress.data.splits import Split
 from compress.errors import InputError, some
 from compress.parallel import cores, each_chunk
@@ -16,6 +19,15 @@ from compress.parallel import cores, each_chunk
 UNREADABLE_LIMIT = 0.05
 SECONDS_A_FILE, SECONDS_A_BYTE = 2e-4, 2e-8  # to decode and hash it on one core
 CHECKING_SHARE, FEWEST_DRAWN = 0.03, 8000
+UNREADABLE = bytes(8)
+
+
+class Checked(NamedTuple):
+    split: Split
+    hashes: np.ndarray  # of each file's bytes, as a uint64
+
+    def where(self, kept: np.ndarray) -> "Checked":
+        return Checked(self.split.take(np.flatnonzero(kept)), self.hashes[kept])
 
 
 def checkable(split: Split, seconds: float) -> int:
@@ -25,44 +37,66 @@ def checkable(split: Split, seconds: float) -> int:
     return max(FEWEST_DRAWN, round(CHECKING_SHARE * seconds * cores() / each))
 
 
-def readable(*splits: Split) -> list[Split]:
-    def problems(chunk: Sequence[Source]) -> list[tuple[Source, str]]:
-        return [(file, problem) for file in chunk if (problem := _problem(file))]
-
-    files = [file for split in splits for file in split.files]
-    broken = dict(chain(*each_chunk(problems, files, 256, "Checking images")))
-    for split in splits:
-        own = [file for file in split.files if file in broken] if broken else []
-        if len(own) > max(1, UNREADABLE_LIMIT * len(split)) or 0 < len(own) == len(split):
+def readable(split: Split, scratch: Path | None = None) -> Checked:
+    """What is found is kept in `scratch`, so that a resumed run need not read it all again."""
+    files = spooled(split.files, scratch)
+    hashes = b"".join(each_chunk(partial(_remembered, scratch), files, 256, "Checking images"))
+    checked = Checked(Split(files, split.names), np.frombuffer(hashes, np.uint64))
+    if broken := checked.where(checked.hashes == 0).split.files:
+        if len(broken) > max(1, UNREADABLE_LIMIT * len(split)) or len(broken) == len(split):
             raise InputError(
-                f"{len(own)} of {len(split)} images cannot be read: {some(own)}. Convert them to "
-                f"JPEG or PNG, or remove them.\n{broken[own[0]]}"
+                f"{len(broken)} of {len(split)} images cannot be read: {some(broken)}. Convert "
+                f"them to JPEG or PNG, or remove them.\n{_problem(broken[0])}"
             )
-    if broken:
         progress.note(f"Skipped {len(broken)} unreadable images: {some(broken, 20)}.")
-    return [
-        split.take([at for at, file in enumerate(split.files) if file not in broken])
-        for split in splits
-    ]
+    return checked.where(checked.hashes != 0)
 
 
-def unseen(split: Split, name: str, earlier: Iterable[Split]) -> Split:
-    """Without the files that an `earlier` split holds too, which would flatter a model."""
-    sizes = {_size(file) for file in split.files}
-    seen = {content(file) for other in earlier for file in other.files if _size(file) in sizes}
-    copied = {file for file in split.files if seen and content(file) in seen}
-    if copied and len(copied) == len(split):
-        raise InputError(f"Every {name} image is a copy of one in another split. Leave {name} out.")
-    if copied:
+def unseen(held_out: Checked, name: str, *earlier: np.ndarray) -> Checked:
+    """Without the files whose hashes came `earlier`, which would flatter a model."""
+    is_copy = np.isin(held_out.hashes, np.concatenate(earlier))
+    if copies := held_out.where(is_copy).split.files:
+        if is_copy.all():
+            raise InputError(
+                f"Every {name} image is a copy of one in another split. Leave {name} out."
+            )
         progress.note(
-            f"Left out {len(copied)} {name} images that are copies of others in an earlier split: "
-            f"{some(sorted(map(str, copied)))}."
+            f"Left out {len(copies)} {name} images that are copies of others in an earlier split: "
+            f"{some(sorted(map(str, copies)))}."
         )
-    return split.take([at for at, file in enumerate(split.files) if file not in copied])
+    return held_out.where(~is_copy)
 
 
-def content(file: Source) -> bytes:
-    return hashlib.sha256(file.read_bytes()).digest()
+def possible_twins(files: Collection[Source], among: Iterable[Source]) -> np.ndarray:
+    """The hashes of those that have the size of one of `files`. The others are not read."""
+    sizes = {_size(file) for file in files}
+    return np.frombuffer(b"".join(_hash(file) for file in among if _size(file) in sizes), np.uint64)
+
+
+def _remembered(scratch: Path | None, files: Sequence[Source]) -> bytes:
+    record = None
+    if scratch and all(isinstance(file, Path) for file in files):
+        record = scratch / "checked" / journal.digest([*map(_stamp, files)])
+        if record.exists() and len(found := record.read_bytes()) == len(UNREADABLE) * len(files):
+            return found
+    found = b"".join(UNREADABLE if _problem(file) else _hash(file) for file in files)
+    if record and UNREADABLE not in found:  # A failure to read may pass.
+        record.parent.mkdir(exist_ok=True)
+        record.write_bytes(found)
+    return found
+
+
+def _stamp(file: Source) -> list[object] | None:
+    """It changes with the file's bytes, even under a tool that restores the modification time."""
+    assert isinstance(file, Path)
+    with suppress(OSError):
+        found = file.stat()
+        return [ascii(file), found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns]
+    return None
+
+
+def _hash(file: Source) -> bytes:
+    return hashlib.sha256(file.read_bytes()).digest()[: len(UNREADABLE)]
 
 
 def _size(file: Source) -> int | None:

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch.utils.data import IterableDataset, Subset
 from torchvision.datasets import ImageFolder, VisionDataset
 from torchvision.transforms.v2.functional import to_pil_image
 
 from compress.data.manifest import LABEL_HEADS
-from compress.data.source import Spool
-from compress.data.splits import SPLIT_NAMES, UNLABELLED, Listing, Row
+from compress.data.source import Item
+from compress.data.splits import SPLIT_NAMES, Listing, Row, class_name
 from compress.errors import InputError, some
 
 
-def list_datasets(given: Any, spool: Spool) -> Listing:
+def list_datasets(given: Any) -> Listing:
     """`given` is one data set, or a mapping from train, val and test to some."""
     parts = given if isinstance(given, Mapping) else {"": given}
     if unknown := [key for key in parts if key and str(key).lower() not in SPLIT_NAMES]:
@@ -35,7 +35,7 @@ def list_datasets(given: Any, spool: Spool) -> Listing:
         order = [
             str(name) for name in (next(filter(None, stated), order) if names is None else names)
         ]
-        rows += _rows(dataset, indices, order, SPLIT_NAMES.get(key.lower(), ""), spool)
+        rows += _rows(dataset, indices, order, SPLIT_NAMES.get(key.lower(), ""))
     return Listing.of(rows, order)
 
 
@@ -55,21 +55,27 @@ def _unwrapped(dataset: Any) -> tuple[Any, list[int]]:
     return dataset, list(range(len(dataset)))
 
 
-def _rows(
-    dataset: Any, indices: list[int], names: list[str], split: str, spool: Spool
-) -> Iterator[Row]:
+def _rows(dataset: Any, indices: list[int], names: list[str], split: str) -> Iterator[Row]:
+    def read(index: int) -> bytes:
+        _item(dataset, index)[0].save(content := BytesIO(), "TIFF", compression="tiff_lzw")
+        return content.getvalue()
+
     for index in indices:
         if isinstance(dataset, ImageFolder):
             path, label = dataset.samples[index]
             yield Row(Path(path), names[label], split)
-            continue
-        item = dataset[index]
-        if isinstance(item, Mapping):
-            item = _from_record(item)
-        image, label, *_ = (*item, None) if isinstance(item, tuple | list) else (item, None)
-        _picture(image, index).save(content := BytesIO(), "TIFF", compression="tiff_lzw")
-        source = spool.add(f"{split or 'data'}[{index}]", content.getvalue())
-        yield Row(source, _name(label, names, index), split)
+        else:
+            label = _name(_item(dataset, index)[1], names, index)
+            yield Row(Item(split or "data", index, read), label, split)
+
+
+def _item(dataset: Any, index: int) -> tuple[Image.Image, Any]:
+    """Its picture, and its label if it has one."""
+    item = dataset[index]
+    if isinstance(item, Mapping):
+        item = _from_record(item)
+    image, label, *_ = (*item, None) if isinstance(item, tuple | list) else (item, None)
+    return _picture(image, index), label
 
 
 def _from_record(item: Mapping[str, Any]) -> tuple[Any, Any]:
@@ -85,16 +91,15 @@ def _from_record(item: Mapping[str, Any]) -> tuple[Any, Any]:
 
 def _name(label: Any, names: list[str], index: int) -> str:
     if label is None or isinstance(label, str):
-        return label or UNLABELLED
+        return class_name(label, names)
     if np.size(np.asarray(label)) != 1:
         raise InputError(f"Item {index} of the Dataset has several labels. Give one class each.")
-    number = int(np.asarray(label).item())
-    return UNLABELLED if number < 0 else names[number] if number < len(names) else str(number)
+    return class_name(int(np.asarray(label).item()), names)
 
 
 def _picture(image: Any, index: int) -> Image.Image:
     if isinstance(image, Image.Image):
-        return image
+        return ImageOps.exif_transpose(image)
     if isinstance(image, np.ndarray | torch.Tensor) and image.ndim in (2, 3):
         pixels = torch.as_tensor(image).cpu()
         if pixels.ndim == 3 and len(pixels) not in (1, 3):

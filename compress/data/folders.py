@@ -9,7 +9,7 @@ from PIL import Image
 
 from compress import progress
 from compress.data.splits import SPLIT_NAMES, UNLABELLED, Listing, Split
-from compress.errors import InputError, some
+from compress.errors import InputError, as_text, some
 
 # Pictures that Pillow cannot open must count as unreadable, and not vanish as litter does.
 FOREIGN_SUFFIXES = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm"}
@@ -47,7 +47,12 @@ def _list_split(folder: Path) -> Split:
             f"Each of {some(group.name for group in groups)} in {folder} holds {some(classes)}, so "
             "they look like splits. Name them train, val and test, or flatten them if they are not."
         )
-    images = [(file, group.name) for group in groups for file in image_files(group)]
+    images = [
+        (file, name)
+        for group in groups
+        for name in [as_text(group.name)]
+        for file in image_files(group)
+    ]
     if images and (loose := [file for file in entries(folder) if has_image_suffix(file)]):
         progress.note(
             f"Left out {len(loose):,} pictures that lie in no class folder: {some(loose)}."

@@ -1,26 +1,65 @@
-"""Listing a Parquet file in the Hugging Face layout: a column of images, and one of labels."""
+"""Listing Parquet files in the Hugging Face layout: a column of images, and one of labels."""
 
 import json
+from bisect import bisect
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 from pyarrow import parquet
 
 from compress.data.manifest import LABEL_HEADS
-from compress.data.source import Spool
-from compress.data.splits import UNLABELLED, Row
+from compress.data.source import Item
+from compress.data.splits import Row, class_name
 from compress.errors import InputError, some
 
 
-def parquet_rows(file: Path, spool: Spool) -> tuple[Iterator[Row], list[str]]:
-    """Its rows, and its class names in their own order if it states them."""
+class ParquetReader:
+    """Labels are read at once; pictures only when they are wanted, one row group at a time."""
+
+    def __init__(self) -> None:
+        self.order: list[str] = []  # of the classes, if a file states it
+        self._group = lru_cache(1)(_row_group)
+
+    def rows(self, file: Path) -> Iterator[Row]:
+        with _opened(file) as table:
+            images, labels, names = _columns(table.schema_arrow, file)
+            sizes = [table.metadata.row_group(at).num_rows for at in range(table.num_row_groups)]
+            values = table.read([labels])[0].to_pylist() if labels else [None] * sum(sizes)
+        self.order = self.order or names
+        read = partial(self._picture, file, images, list(accumulate(sizes, initial=0)))
+        for index, label in enumerate(values):
+            yield Row(Item(str(file), index, read), class_name(label, names), "")
+
+    def _picture(self, file: Path, column: str, starts: list[int], index: int) -> bytes:
+        group = bisect(starts, index) - 1
+        image = self._group(file, column, group)[index - starts[group]].as_py()
+        if not isinstance(image, dict):
+            return image or b""
+        with suppress(OSError):  # No bytes count as an unreadable picture.
+            return image["bytes"] or (file.parent / (image.get("path") or "")).read_bytes()
+        return b""
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[parquet.ParquetFile]:
     try:
-        table = parquet.ParquetFile(file)
+        with parquet.ParquetFile(file) as table:
+            yield table
     except pa.ArrowException as error:
         raise InputError(f"Cannot read {file} as Parquet: {error}") from error
-    schema = table.schema_arrow
+
+
+def _row_group(file: Path, column: str, group: int) -> pa.ChunkedArray:
+    with _opened(file) as table:  # In batches, since one array holds at most 2 GB.
+        return pa.chunked_array([each[0] for each in table.iter_batches(256, [group], [column])])
+
+
+def _columns(schema: pa.Schema, file: Path) -> tuple[str, str | None, list[str]]:
+    """That of the images, that of the labels, and the class names that it states."""
     stated = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = stated.get("info", {}).get("features", {})
     images = [field.name for field in schema if _holds_images(field.type)]
@@ -32,25 +71,8 @@ def parquet_rows(file: Path, spool: Spool) -> tuple[Iterator[Row], list[str]]:
             f"{file} has the columns {some(schema.names)}. It needs one of images, and the "
             "classes in one named `label`."
         )
-    names = features.get(labels[0], {}).get("names", []) if labels else []
-
-    def name(label: Any) -> str:
-        if label is None or label == -1:
-            return UNLABELLED
-        return names[label] if isinstance(label, int) and label < len(names) else str(label)
-
-    def rows() -> Iterator[Row]:
-        batches = table.iter_batches(256, columns=[*images, *labels])
-        for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
-            image = row[images[0]]
-            content = image["bytes"] if isinstance(image, dict) else image
-            path = image.get("path") if isinstance(image, dict) and not content else None
-            source = (
-                file.parent / path if path else spool.add(f"{file} row {number}", content or b"")
-            )
-            yield Row(source, name(row[labels[0]] if labels else None), "")
-
-    return rows(), names
+    label = labels[0] if labels else None
+    return images[0], label, features.get(label, {}).get("names", [])
 
 
 def _holds_images(kind: pa.DataType) -> bool:

@@ -1,12 +1,13 @@
 """From whatever the user names as data to checked train, val and test splits."""
 
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from compress import progress
+from compress import journal, progress
 from compress.data.checks import checkable, readable, unseen
 from compress.data.folders import (
     LAYOUT,
@@ -16,11 +17,10 @@ from compress.data.folders import (
     split_folders,
     subfolders,
 )
-from compress.data.source import Spool
 from compress.data.splits import SPLIT_NAMES, Data, Listing, Row, Split, complete
 from compress.errors import InputError, some
 
-TABLES = ".csv", ".tsv", ".parquet"
+LISTS = ".csv", ".tsv"
 
 
 def read_data(
@@ -28,33 +28,53 @@ def read_data(
     scratch: Path | None = None,
     train_images: int | None = None,
     seconds: float | None = None,
+    labels: bool = True,
 ) -> Data:
     """`source` is a path, a `Dataset`, or a mapping from splits to `Dataset`s.
 
     Of more images than `train_images`, or than a command of `seconds` could check, some are drawn.
     """
-    listing, where = list_data(source, scratch), source if isinstance(source, Path) else "The data"
+    whole = _divided(source, labels)
+    most = checkable(whole.train, seconds) if seconds else None
+    sizes = {"train": train_images or most, "val": most and most // 4, "test": most and most // 2}
+    drawn = {name: _drawn(getattr(whole, name), size, name) for name, size in sizes.items()}
+    train, val, test = (readable(split, scratch) for split in drawn.values())
+    val, test = unseen(val, "val", train.hashes), unseen(test, "test", train.hashes, val.hashes)
+    if not (val.split and test.split):
+        raise InputError("There are too few images to hold some out for val and test. Add more.")
+    if (trained := whole.train.classes) and (absent := sorted(set(whole.classes) - set(trained))):
+        progress.note(f"There are no training images of {some(absent)}.")
+    sampled = len(drawn["train"]) if len(drawn["train"]) < len(whole.train) else None
+    identity = journal.digest(
+        *((each.split.names, journal.digest(each.hashes.data)) for each in (train, val, test))
+    )
+    return Data(train.split, val.split, test.split, whole.classes, sampled, identity)
+
+
+def read_train(source: Any, scratch: Path | None, sampled: int | None, labels: bool) -> Split:
+    """The training images alone, as `read_data` drew them."""
+    return readable(_drawn(_divided(source, labels).train, sampled, "train"), scratch).split
+
+
+def _divided(source: Any, labels: bool) -> Data:
+    listing, where = list_data(source), source if isinstance(source, Path) else "The data"
     splits = {name or "train": split for name, split in listing.splits.items()}
     if not (train := splits.pop("train", None)):
         raise InputError(f"{where} has no train folder or split. {LAYOUT}")
+    if not labels:
+        whole = complete(train, splits.get("val"), splits.get("test"))
+        return Data(whole.train.unlabelled(), whole.val.unlabelled(), whole.test.unlabelled())
     if len(classes := train.classes) == 1:
-        raise InputError(f"{where} needs training images of at least two classes. {LAYOUT}")
+        raise InputError(
+            f"{where} needs training images of at least two classes, or else --no-labels. {LAYOUT}"
+        )
     held_out = {name: split.spelled_as(classes) for name, split in splits.items()}
+    for name, split in held_out.items():
+        if len(split.classes) == 1 and split.classes[0] not in classes:  # as in test/unknown/
+            held_out[name] = split.unlabelled()
     if any(split.classes for split in (train, *held_out.values())):
         held_out = {name: labelled(split, name) for name, split in held_out.items()}
-    whole = replace(complete(train, held_out.get("val"), held_out.get("test")), order=listing.order)
-
-    most = checkable(train, seconds) if seconds else None
-    sizes = {"train": train_images or most, "val": most and most // 4, "test": most and most // 2}
-    drawn = {name: _drawn(getattr(whole, name), size, name) for name, size in sizes.items()}
-    train, val, test = readable(*drawn.values())
-    val, test = unseen(val, "val", [train]), unseen(test, "test", [train, val])
-    if not (val and test):
-        raise InputError(f"{where} has too few images to hold some out for val and test. Add more.")
-    if classes and (absent := sorted(set(whole.classes) - set(classes))):
-        progress.note(f"There are no training images of {some(absent)}.")
-    sampled = len(drawn["train"]) if len(drawn["train"]) < len(whole.train) else None
-    return Data(train, val, test, whole.classes, sampled)
+    return replace(complete(train, held_out.get("val"), held_out.get("test")), order=listing.order)
 
 
 def _drawn(split: Split, most: int | None, name: str) -> Split:
@@ -71,16 +91,16 @@ def labelled(split: Split, name: str) -> Split:
     return known
 
 
-def list_data(source: Any, scratch: Path | None = None) -> Listing:
+def list_data(source: Any) -> Listing:
     """What is there, unchecked."""
     if not isinstance(source, Path):
         from compress.data.datasets import list_datasets
 
-        return list_datasets(source, Spool(scratch))
+        return list_datasets(source)
     if not source.exists():
         raise InputError(f"There is no folder or file {source}. {LAYOUT}")
     tables = [source] if source.is_file() else _tables_in(source)
-    listing = _list_tables(tables, source, Spool(scratch)) if tables else list_folders(source)
+    listing = _list_tables(tables, source) if tables else list_folders(source)
     if not any(listing.splits.values()):
         raise InputError(f"{source} holds no class folders with images. {LAYOUT}")
     return listing
@@ -96,29 +116,29 @@ def _tables_in(root: Path) -> list[Path]:
     near = [file for folder in (root, *subfolders(root)) for file in entries(folder)]
     if parquets := [file for file in near if file.suffix.lower() == ".parquet"]:
         return parquets
-    lists = [file for file in entries(root) if file.suffix.lower() in TABLES]
+    lists = [file for file in entries(root) if file.suffix.lower() in LISTS]
     named = [file for file in lists if file.stem.lower() in SPLIT_NAMES]
     if lists and not named:
         progress.note(f"If {lists[0]} holds the labels, pass it as --data.")
     return named
 
 
-def _list_tables(files: list[Path], root: Path, spool: Spool) -> Listing:
+def _list_tables(files: list[Path], root: Path) -> Listing:
+    def rows(read: Callable[[Path], Iterator[Row]]) -> list[Row]:
+        found: list[Row] = []
+        for file in files:
+            words = re.split(r"[\W_]", file.relative_to(root).as_posix().lower())
+            split = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "")
+            found += (row._replace(split=row.split or split) for row in read(file))
+        return found
+
+    if (suffix := files[0].suffix.lower()) == ".parquet":
+        from compress.data.parquet import ParquetReader
+
+        reader = ParquetReader()
+        return Listing.of(rows(reader.rows), reader.order)
     from compress.data.manifest import SUFFIXES, manifest_rows
 
-    rows: list[Row] = []
-    order: list[str] = []
-    for file in files:
-        if file.suffix.lower() == ".parquet":
-            from compress.data.parquet import parquet_rows
-
-            found, names = parquet_rows(file, spool)
-            order = order or names
-        elif file.suffix.lower() in SUFFIXES:
-            found = manifest_rows(file)
-        else:
-            raise InputError(f"{file} is no folder, CSV or Parquet file. Save a workbook as CSV.")
-        words = re.split(r"[\W_]", file.relative_to(root).as_posix().lower())
-        split = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "")
-        rows += (row._replace(split=row.split or split) for row in found)
-    return Listing.of(rows, order)
+    if suffix not in SUFFIXES:
+        raise InputError(f"{files[0]} is no folder, CSV or Parquet file. Save a workbook as CSV.")
+    return Listing.of(rows(manifest_rows), [])

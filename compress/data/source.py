@@ -1,14 +1,41 @@
-"""Where a picture's bytes lie: in a file of its own, or in a scratch file with many others."""
+"""Where a picture's bytes lie: in its own file, in a table or `Dataset`, or in a scratch file."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 from threading import Lock
 
+from compress import progress
+from compress.errors import as_text
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """Of a table or `Dataset`, which is quick to read only in order, and from one thread."""
+
+    origin: str
+    index: int
+    read: Callable[[int], bytes]
+
+    def read_bytes(self) -> bytes:
+        return self.read(self.index)
+
+    @property
+    def size(self) -> int:
+        return len(self.read_bytes())
+
+    @property
+    def name(self) -> str:
+        return str(self).rpartition(os.sep)[2]
+
+    def __str__(self) -> str:
+        return f"{self.origin}[{self.index}]"
+
 
 class Spool:
-    """For pictures that come from a table or a `Dataset`, which are slow to read at random."""
+    """A scratch file that any thread may read at random."""
 
     def __init__(self, scratch: Path | None) -> None:
         self._file = TemporaryFile(dir=scratch)  # noqa: SIM115 (it lives as long as we do)
@@ -41,9 +68,22 @@ class Spooled:
         return self.name
 
 
-Source = Path | Spooled
+Source = Path | Item | Spooled
+
+
+def spooled(files: list[Source], scratch: Path | None) -> list[Source]:
+    """With each `Item` copied to a scratch file."""
+    items = {file for file in files if isinstance(file, Item)}
+    if not items:
+        return files
+    spool, in_order = Spool(scratch), sorted(items, key=lambda item: (item.origin, item.index))
+    copies: dict[Source, Source] = {
+        item: spool.add(str(item), item.read_bytes())
+        for item in progress.track(in_order, "Copying images")
+    }
+    return [copies.get(file, file) for file in files]
 
 
 def names_of(files: Iterable[Source]) -> list[str]:
-    """For a digest. A file's name need not be valid Unicode."""
-    return [ascii(str(file)) for file in files]
+    """For a digest."""
+    return [as_text(file) for file in files]

@@ -1,8 +1,10 @@
 """Labelled images, and their division into train, val and test."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from typing import NamedTuple, Self
 from unicodedata import normalize
 
@@ -14,11 +16,19 @@ from compress.errors import InputError, some
 
 UNLABELLED = ""
 NO_TARGET = -1
+GOLDEN = 0.618  # Its multiples spread evenly over 0..1.
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+
+
+def class_name(label: object, names: Sequence[str]) -> str:
+    """From a table's or `Dataset`'s label. A negative number stands for none."""
+    if isinstance(label, int):
+        return UNLABELLED if label < 0 else names[label] if label < len(names) else str(label)
+    return UNLABELLED if label is None else str(label)
 
 
 def loosely(name: str) -> str:
@@ -42,6 +52,9 @@ class Split:
 
     def take(self, indices: Sequence[int] | np.ndarray) -> "Split":
         return Split([self.files[i] for i in indices], [self.names[i] for i in indices])
+
+    def unlabelled(self) -> "Split":
+        return Split(self.files, [UNLABELLED] * len(self))
 
     def spelled_as(self, classes: Sequence[str]) -> "Split":
         """With the names that differ from one of `classes` only in letter case put right."""
@@ -68,7 +81,7 @@ class Split:
 
     def _places(self) -> np.ndarray:
         """A place in 0..1 for each image, spread evenly and at random within its class."""
-        random = np.random.default_rng(0)  # Not the run's seed: every run gets the same splits.
+        random = np.random.default_rng(0)  # Not the run's seed: every run draws the same images.
         classes, sizes = self._numbered()
         places = np.empty(len(self))
         for members in np.split(classes.argsort(kind="stable"), sizes.cumsum()[:-1]):
@@ -94,9 +107,18 @@ class Split:
         # Classes of one size share their places. In file order, the first would crowd out the rest.
         return self.take(np.lexsort((np.random.default_rng(1).random(len(self)), places))[:count])
 
-    def divide(self, share: float) -> tuple["Split", "Split"]:
-        """`share` of every class, and the rest. Beside labelled images, others are of the rest."""
-        first = self._places() < share
+    def divide(self, share: float, staggered: bool = False) -> tuple["Split", "Split"]:
+        """`share` of every class, and the rest. Beside labelled images, others are of the rest.
+
+        If `staggered`, some classes round up and some down, so that tiny ones fill both parts.
+        """
+        # In order of a hash of the name, so that adding or removing a file moves at most one other.
+        hashes = [blake2b(os.fsencode(file.name), digest_size=8).digest() for file in self.files]
+        classes, sizes = self._numbered()
+        order = np.lexsort((np.frombuffer(b"".join(hashes), ">u8"), classes))
+        ranks = order.argsort() - (sizes.cumsum() - sizes)[classes]
+        rounding = (0.5 + GOLDEN * classes) % 1 if staggered else 0.5
+        first = ranks + rounding < share * sizes[classes]
         if self.classes:
             first &= np.array(self.names) != UNLABELLED
         return self.take(np.flatnonzero(first)), self.take(np.flatnonzero(~first))
@@ -140,6 +162,7 @@ class Data:
     test: Split
     order: list[str] = field(default_factory=list)
     sampled: int | None = None  # how many training images were drawn, if not all
+    identity: str = ""  # a digest of the labels and the images' bytes
 
     @property
     def classes(self) -> list[str]:
@@ -161,4 +184,4 @@ def complete(train: Split, val: Split | None, test: Split | None) -> Data:
             "If the teacher trained on those (`teach` does not), the drop is overstated."
         )
     progress.note(note)
-    return Data(train, *held_out.divide(1 / 3))
+    return Data(train, *held_out.divide(1 / 3, staggered=True))

@@ -6,13 +6,12 @@ every layer, and costs no pass over the activations.
 """
 
 from collections.abc import Collection, Iterable
-from contextlib import ExitStack
-from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from compress.networks.structure import Weighted
+from compress.networks.trace import hooked
 
 # A unit of adjustment in spreads of the output, as for filters of the scale that `norms` sets.
 WEIGHT_UNIT, BIAS_UNIT = 12, 3
@@ -61,10 +60,7 @@ def adjustments_for(module: nn.Module, layers: Collection[str], images: Tensor) 
     def measure(name: str, layer: Weighted, args: tuple[Tensor, ...], output: Tensor) -> None:
         found.append(Adjustment(name, layer.requires_grad_(False), args[0], output))
 
-    with ExitStack() as hooks:
-        for name in layers:
-            hook = module.get_submodule(name).register_forward_hook(partial(measure, name))
-            hooks.enter_context(hook)
+    with hooked(module, layers, measure):
         module(images)
     return found
 

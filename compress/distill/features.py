@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -11,6 +9,7 @@ from torch import Tensor, nn
 
 from compress.errors import InputError, did_you_mean
 from compress.networks.network import Network
+from compress.networks.trace import hooked
 from compress.recipe import Distill
 
 
@@ -58,11 +57,7 @@ def forward(
         # A copy, since an in-place ReLU may come next.
         features[name] = _as_map(output.to(torch.float32, copy=True))
 
-    with ExitStack() as hooks:
-        for name in layers:
-            hooks.enter_context(
-                module.get_submodule(name).register_forward_hook(partial(keep, name))
-            )
+    with hooked(module, layers, keep):
         return Outputs((call or module)(images).float(), [features[name] for name in layers])
 
 

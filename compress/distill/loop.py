@@ -12,7 +12,6 @@ from torch import Tensor
 from compress import progress
 from compress.data.views import Views
 from compress.distill import team
-from compress.distill.device import CPU
 from compress.distill.learner import Batch, Learner
 from compress.distill.schedule import Schedule, batches
 from compress.distill.teacher import Teacher
@@ -34,15 +33,15 @@ def train(
     views: Views,
     options: Distill,
     schedule: Schedule,
-    teacher: Teacher | None = None,
-    device: torch.device = CPU,
-    step: Step | None = None,
+    teacher: Teacher | None,
+    device: torch.device,
+    step: Step,
 ) -> Trained:
     if min(options.batch, len(views)) < 2 * team.size():
         raise InputError(
             f"Raise the batch to two images or more for each of {team.size()} processes."
         )
-    saved = step and step.resumed()
+    saved = step.resumed()
     team.from_leader((student, options, teacher, device.type, saved))
     losses: list[dict[str, float]] = saved["losses"] if saved else []
     if saved:
@@ -58,8 +57,7 @@ def train(
             losses.append(terms)
             progress.trained(terms)
             update(len(losses) / schedule.steps)
-            if step:
-                step.save_if_due(state)
+            step.save_if_due(state)
     return Trained(replace(student, module=learner.finished(), trained=True), losses)
 
 

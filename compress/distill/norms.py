@@ -1,13 +1,12 @@
 """Readying a trained network's BatchNorms for more training, without changing what it computes."""
 
-from contextlib import ExitStack
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from compress.data.views import Views
 from compress.networks.network import Network
+from compress.networks.trace import hooked
 
 NORM_IMAGES = 64
 FILTER_RMS = 0.08
@@ -20,13 +19,13 @@ def recentre_norms(network: Network, views: Views) -> Network:
     Training normalises by the batch's own statistics. With stale ones stored, its first step
     would undo the refit and the fitted head.
     """
-    if not any(isinstance(part, _BatchNorm) for part in network.module.modules()):
+    norms = [name for name, part in network.module.named_modules() if isinstance(part, _BatchNorm)]
+    if not norms:
         return network
     network = network.copy()
     _level_filters(network)
 
-    def recentre(norm: nn.Module, args: tuple[Tensor, ...]) -> None:
-        assert isinstance(norm, _BatchNorm)
+    def recentre(_: str, norm: _BatchNorm, args: tuple[Tensor, ...]) -> None:
         if norm.running_mean is None or norm.running_var is None or not norm.affine:
             return
         variance, mean = torch.var_mean(args[0], [0, *range(2, args[0].ndim)])
@@ -36,10 +35,7 @@ def recentre_norms(network: Network, views: Views) -> Network:
         norm.running_mean.copy_(mean)
         norm.running_var.copy_(variance)
 
-    with ExitStack() as hooks:
-        for part in network.module.modules():
-            if isinstance(part, _BatchNorm):
-                hooks.enter_context(part.register_forward_pre_hook(recentre))
+    with hooked(network.module, norms, recentre, before=True):
         network.module(network.render(views, range(NORM_IMAGES)))
     return network
 

@@ -25,7 +25,7 @@ from compress.parallel import ahead
 from compress.shrink.fold import folded
 
 BATCH, GPU_BATCH = 16, 64
-DISK_LIMIT = 4 * 2**30
+CACHE_LIMIT = 4 * 10**9
 
 
 class Teacher:
@@ -75,25 +75,20 @@ class Teacher:
     def views_an_image(self) -> float:
         return self.cached / len(self.views)
 
-    def __call__(self, views: np.ndarray) -> Outputs:
-        if self.cached:
-            return self._outputs(self._read(views))
-        return self._run(self.network.render(self.views, views))
-
     def share(self, views: np.ndarray, device: torch.device) -> Outputs:
         """For this process's part of a batch. Only the first process has the cache."""
         own = slice(team.rank(), None, team.size())
         if self.cached:
             rows = team.from_leader(self._read(views) if self._file else None)
             return self._outputs(rows[own].to(device))
-        logits, features = self(views[own])
+        logits, features = self._run(self.network.render(self.views, views[own]))
         return Outputs(logits.to(device), [each.to(device) for each in features])
 
     def cache(self, wanted: int, clock: Clock, scratch: Path | None = None) -> None:
         """Cache the first `wanted` views, or as many as the clock and the disk limit allow."""
-        logits, features = self(np.arange(1))
+        logits, features = self._run(self.network.render(self.views, [0]))
         self._shapes = [tensor.shape[1:] for tensor in (logits, *features)]
-        if (fitting := DISK_LIMIT // self._row_bytes) < min(wanted, len(self.views)):
+        if (fitting := CACHE_LIMIT // self._row_bytes) < min(wanted, len(self.views)):
             progress.say(
                 "The teacher's feature maps are too large to cache; it runs at every step."
             )

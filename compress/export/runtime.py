@@ -1,7 +1,7 @@
 """Running an exported file in ONNX Runtime, from the file alone and without torch."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -65,17 +65,17 @@ class Classifier:
     def run(self, pixels: np.ndarray) -> np.ndarray:
         return self.session.run(None, self.feed(pixels))[0]
 
+    def batches(self, files: Sequence[Source], title: str = "Classifying") -> Iterator[np.ndarray]:
+        # One single-threaded call a core gets through more images than one call on all cores.
+        return each_chunk(lambda part: self.run(self.preprocess.read(part)), files, BATCH, title)
+
     def logits(self, files: Sequence[Source], title: str = "Classifying") -> np.ndarray:
         def work(step: journal.Step) -> list[bytes]:
-            # One single-threaded call a core gets through more images than one call on all cores.
             done: list[bytes] = step.resumed() or []
-            for answers in each_chunk(answer, files[len(done) * BATCH :], BATCH, title):
+            for answers in self.batches(files[len(done) * BATCH :], title):
                 done.append(answers.astype(np.float32).tobytes())
                 step.save_if_due(lambda: done)
             return done
-
-        def answer(part: Sequence[Source]) -> np.ndarray:
-            return self.run(self.preprocess.read(part))
 
         parts = journal.kept("answers", lambda: [self.model, names_of(files)], work)
         return np.frombuffer(bytearray().join(parts), np.float32).reshape(len(files), -1)

@@ -1,21 +1,13 @@
 """From a model's name to a module and the preprocessing that it expects."""
 
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from copy import deepcopy
-from functools import cache
-from importlib import import_module, util
+from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import timm
 import torchvision
 from torch import nn
-from torch._dynamo import OptimizedModule
-from torch.nn.parallel import DistributedDataParallel
 
 from compress import progress
 from compress.data.preprocess import Preprocess
@@ -24,6 +16,7 @@ from compress.networks.huggingface import from_transformers
 from compress.networks.interpreter import Interpreter
 from compress.networks.network import Network
 from compress.networks.onnx_file import read_onnx
+from compress.networks.own import from_factory, lent
 from compress.recipe import MODEL_FORMS
 
 # torchvision builds these one way with published weights and another way without.
@@ -31,7 +24,6 @@ AS_PUBLISHED = {
     "googlenet": {"transform_input": True, "aux_logits": False, "init_weights": False},
     "inception_v3": {"transform_input": True, "init_weights": False},
 }
-_modules: ContextVar[dict[str, nn.Module] | None] = ContextVar("modules", default=None)
 
 
 def build(name: str, pretrained: bool, channels: int | None = None) -> Network:
@@ -50,37 +42,16 @@ def build(name: str, pretrained: bool, channels: int | None = None) -> Network:
     elif origin == "hf":
         network = from_transformers(item, pretrained)
     elif origin == "python":
-        network = _lent(item, pretrained)
+        module, trained = lent(item)
+        network = Network(module, _guessed_preprocess(module), name, trained=trained and pretrained)
     else:
-        network = _users_own(origin, item)
+        origin = str(Path(origin).expanduser().resolve()) if origin.endswith(".py") else origin
+        module, trained = from_factory(origin, item)
+        network = Network(module, _guessed_preprocess(module), f"{origin}:{item}", trained=trained)
     if origin not in ("timm", "torchvision", "builtin"):
         network.module.register_forward_hook(_only_logits)
     network.module.float().eval()
     return network
-
-
-@contextmanager
-def lending(modules: dict[str, nn.Module]) -> Iterator[None]:
-    """While inside, `python:NAME` builds a copy of one of these."""
-    token = _modules.set(modules)
-    try:
-        yield
-    finally:
-        _modules.reset(token)
-
-
-def _lent(name: str, pretrained: bool) -> Network:
-    if (module := (_modules.get() or {}).get(name)) is None:
-        raise InputError(
-            f"The {name} was an nn.Module given in Python, which no file can name. Give it to "
-            "compress.run again, or build it in a file.py:factory."
-        )
-    while isinstance(module, nn.DataParallel | DistributedDataParallel | OptimizedModule):
-        module = next(module.children())
-    module = deepcopy(module).cpu()
-    variances = [v for key, v in module.named_buffers() if key.endswith("running_var")]
-    trained = pretrained and (not variances or any((each != 1).any() for each in variances))
-    return Network(module, _guessed_preprocess(module), f"python:{name}", trained=trained)
 
 
 def _only_logits(module: nn.Module, args: Any, output: Any) -> Any:
@@ -164,49 +135,6 @@ def _onnx(file: Path) -> Network:
     preprocess = Preprocess.model_validate(stated.get("preprocess", guessed))
     labels = tuple(stated.get("labels", ()))
     return Network(Interpreter(graph).eval(), preprocess, str(file), labels, trained=True)
-
-
-def _users_own(origin: str, factory: str) -> Network:
-    if origin.endswith(".py"):
-        origin = str(Path(origin).expanduser().resolve())
-    try:
-        with _imported(origin) as code:
-            module, again = getattr(code, factory)(), getattr(code, factory)()
-    except Exception as error:  # The user's code can raise anything.
-        raise InputError(
-            f"Cannot build {origin}:{factory}: {type(error).__name__}: {error}\n"
-            f"A factory takes no arguments and returns an nn.Module. Name a model as {MODEL_FORMS}."
-        ) from error
-    if not isinstance(module, nn.Module):
-        raise InputError(f"{origin}:{factory} returned {type(module).__name__}, not an nn.Module.")
-    # Random weights differ from one build to the next; those that a factory loads do not.
-    pairs = zip(module.parameters(), again.parameters(), strict=True)
-    trained = any(one.equal(other) and one.ndim > 1 and one.std() > 0 for one, other in pairs)
-    return Network(module, _guessed_preprocess(module), f"{origin}:{factory}", trained=trained)
-
-
-@contextmanager
-def _imported(origin: str) -> Iterator[ModuleType]:
-    """Import as Python runs a script: what lies beside the file, or in this folder, is found."""
-    file = Path(origin)
-    folder = str(file.parent if origin.endswith(".py") else Path.cwd())
-    sys.path.insert(0, folder)
-    try:
-        yield (
-            _run_file(file, file.read_bytes()) if origin.endswith(".py") else import_module(origin)
-        )
-    finally:
-        sys.path.remove(folder)
-
-
-@cache
-def _run_file(file: Path, content: bytes) -> ModuleType:
-    """Once for each content, so that its classes stay the same classes."""
-    spec = util.spec_from_file_location(f"_users_{file.stem}", file)
-    assert spec and spec.loader  # Any path that ends in .py has both.
-    module = sys.modules[spec.name] = util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def _described(config: dict[str, Any], channels: int) -> Preprocess:

@@ -14,6 +14,7 @@ from compress.networks.head import with_outputs
 from compress.networks.network import Network
 
 IMAGENET_CLASSES = 1000
+STRAY_SHARE = 0.2
 
 
 class NearChance(InputError):
@@ -27,14 +28,17 @@ def named(network: Network) -> Network:
 
 
 def match_classes(
-    network: Network, classes: Sequence[str], keep_all: bool = False
+    network: Network, classes: Sequence[str], keep_all: bool = False, in_order: bool = True
 ) -> Network | None:
-    """The network with its outputs named as the data spells them; None if they do not match."""
+    """The network with its outputs named as the data spells them; None if they do not match.
+
+    With `in_order`, as many nameless outputs as there are classes are taken to be those.
+    """
     aliases = _aliases(network)
     rows = _find(classes, aliases)
     if None in rows or len(set(rows)) < len(classes):
-        in_sorted_order = not network.labels and network.outputs == len(classes)
-        return replace(network, labels=tuple(classes)) if in_sorted_order else None
+        fits = in_order and not network.labels and network.outputs == len(classes)
+        return replace(network, labels=tuple(classes)) if fits else None
     spelled = {row: name for row, name in zip(rows, classes, strict=True) if row is not None}
     if keep_all or len(classes) == network.outputs:
         labels = [spelled.get(row, names[0]) for row, names in enumerate(aliases)]
@@ -69,6 +73,16 @@ def check_answers(labels: Sequence[str], targets: np.ndarray, guesses: np.ndarra
             f"The teacher is right on {right} of {images} images, but on {best.sum()} if its "
             "outputs are in another order. If that is how it was trained, pass "
             f"--classes {','.join(labels[index] for index in meaning)!r}"
+        )
+    # With many classes and few images of each, the whole order cannot be told.
+    strays = (
+        (own == 0) & (best > 1) & (2 * best > confusion.sum(axis=1)) & (confusion.sum(axis=0) > 0)
+    )
+    if best[strays].sum() > STRAY_SHARE * images:
+        pairs = (f"{labels[at]} for {labels[meaning[at]]}" for at in strays.nonzero()[0].tolist())
+        raise InputError(
+            f"The teacher is right on {right} of {images} images, and keeps answering "
+            f"{some(pairs)}. Its outputs seem to be in another order. Give that with --classes."
         )
     chance = float(confusion.sum(axis=0) @ confusion.sum(axis=1)) / images**2
     # Where one class dominates, chance is high, and so no evidence against the teacher.

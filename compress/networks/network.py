@@ -75,6 +75,11 @@ class Network:
         return self.structure.outputs
 
     @property
+    def can_answer(self) -> bool:
+        """Whether its outputs mean something as they are."""
+        return self.trained and not self.blank_head
+
+    @property
     def folded(self) -> bool:
         return any(plan.fold for plan in self.plans)
 

@@ -12,7 +12,7 @@ from compress.networks.classes import match_classes
 from compress.networks.head import with_new_head
 from compress.networks.load import load
 from compress.networks.network import Network, runs
-from compress.recipe import ModelOptions
+from compress.recipe import ModelOptions, Recipe
 
 
 def load_student(
@@ -31,9 +31,25 @@ def load_student(
     return with_labels(student, teacher.labels)
 
 
+def named_student(recipe: Recipe, name: str, teacher: Network) -> Network:
+    given = recipe.student_weights, recipe.pretrained, recipe.seed
+    return protected(trainable(load_student(name, teacher, *given)), recipe.protect)
+
+
+def trainable(network: Network) -> Network:
+    if network.graph:
+        raise InputError(
+            f"{network.architecture} is an ONNX file, which cannot be pruned or trained. "
+            "Quantize it with `run quantize`, or let it teach with `run` or `run kd --student MODEL`."
+        )
+    return network
+
+
 def with_labels(network: Network, labels: Sequence[str]) -> Network:
     """The network with exactly these outputs: its own if it has them, or else a new head."""
-    matched = match_classes(network, labels) if network.trained and not network.blank_head else None
+    # Published weights know their own classes, however many the data has.
+    in_order = not network.credit
+    matched = match_classes(network, labels, in_order=in_order) if network.can_answer else None
     if matched and matched.labels == tuple(labels):
         return matched
     if network.outputs != len(labels):

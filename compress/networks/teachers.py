@@ -1,9 +1,11 @@
 """Loading the teacher for the data, and checking that it is used as it was trained."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
+from compress import progress
 from compress.data.preprocess import IMAGENET_MEAN, IMAGENET_STD
 from compress.data.splits import Split
 from compress.errors import InputError
@@ -18,6 +20,9 @@ from compress.recipe import Recipe
 NORMALISATIONS = [(IMAGENET_MEAN, IMAGENET_STD)]
 NORMALISATIONS += [((mean,) * 3, (std,) * 3) for mean, std in ((0.5, 0.5), (0, 1), (0, 0.003922))]
 TRIAL_IMAGES = 64
+GENERAL_CURE = (
+    "Check its --weights, its preprocessing (--input-size, --mean, --std) and its --classes."
+)
 
 
 def load_teacher(recipe: Recipe, classes: list[str]) -> Network:
@@ -25,7 +30,7 @@ def load_teacher(recipe: Recipe, classes: list[str]) -> Network:
     members = []
     for name, weights in recipe.teachers:
         network = load(name, recipe.model_copy(update={"weights": weights}))
-        if not network.trained or network.blank_head:
+        if not network.can_answer:
             raise InputError(
                 f"{name} has no trained classifier of its own. Pass --weights, or train it with "
                 "`edge-compress teach`."
@@ -47,6 +52,8 @@ def check_teacher(model: bytes, images: Split) -> np.ndarray:
 
 
 def _likely_cause(classifier: Classifier, images: Split) -> str:
+    if classifier.takes_pixels:
+        return GENERAL_CURE
     images, own = images.evenly(TRIAL_IMAGES), classifier.preprocess
     targets, pixels = images.targets(classifier.labels), own.read(images.files)
     scores = {}
@@ -54,19 +61,26 @@ def _likely_cause(classifier: Classifier, images: Split) -> str:
         other = own.model_copy(update={"mean": mean[: own.channels], "std": std[: own.channels]})
         # As the pixels that the file's own normalisation would turn into those values.
         (scale, shift), (own_scale, own_shift) = other.affine(), own.affine()
-        if not classifier.takes_pixels:
-            logits = [
-                classifier.run((x[None] * scale + shift - own_shift) / own_scale) for x in pixels
-            ]
-            scores[other] = np.mean(np.concatenate(logits).argmax(1) == targets)
-    best = max(scores, key=lambda each: scores[each], default=own)
-    if scores.get(best, 0) > 0.5 + 0.5 / len(images.classes):
-        mean_text, std_text = (",".join(map(str, part)) for part in (best.mean, best.std))
-        return (
-            f"With another normalisation it is right on {scores[best]:.0%}. If that is how it was "
-            f"trained, pass --mean {mean_text} --std {std_text}"
-        )
-    return "Check its --weights, its preprocessing (--input-size, --mean, --std) and its --classes."
+        logits = [classifier.run((x[None] * scale + shift - own_shift) / own_scale) for x in pixels]
+        scores[other] = np.mean(np.concatenate(logits).argmax(1) == targets)
+    best = max(scores, key=lambda each: scores[each])
+    if scores[best] <= 0.5 + 0.5 / len(images.classes):
+        return GENERAL_CURE
+    mean_text, std_text = (",".join(map(str, part)) for part in (best.mean, best.std))
+    return (
+        f"With another normalisation it is right on {scores[best]:.0%}. If that is how it was "
+        f"trained, pass --mean {mean_text} --std {std_text}"
+    )
+
+
+def check_guesses(names: list[str]) -> None:
+    """With no labels, a teacher that is used wrongly shows only by answering all alike."""
+    ((name, count),) = Counter(names).most_common(1)
+    problem = f"The teacher answers {name} for {count} of {len(names)} images"
+    if count == len(names) >= TRIAL_IMAGES:
+        raise InputError(f"{problem}, so a student could learn nothing else. {GENERAL_CURE}")
+    if count > 0.9 * len(names):
+        progress.note(f"{problem}, so agreement with it says little. Try --metric balanced.")
 
 
 def guessed(model: bytes, images: Split) -> Split:

@@ -1,8 +1,9 @@
 """Watching the tensor operations of an unmodified module, in the order that they run."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -37,6 +38,19 @@ class Tap(TorchFunctionMode):
             self.steps += 1
             self.visit(Invocation(self.steps, function, args, kwargs or {}, result))
         return result
+
+
+@contextmanager
+def hooked(
+    module: nn.Module, names: Iterable[str], hook: Callable[..., Any], before: bool = False
+) -> Iterator[None]:
+    """A forward hook on each of these parts, which is given the part's name first."""
+    with ExitStack() as hooks:
+        for name in names:
+            part = module.get_submodule(name)
+            register = part.register_forward_pre_hook if before else part.register_forward_hook
+            hooks.enter_context(register(partial(hook, name)))
+        yield
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:

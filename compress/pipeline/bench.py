@@ -8,7 +8,7 @@ from typing import Any
 
 from compress.errors import InputError
 from compress.export.runtime import model_file, open_session
-from compress.pipeline.recipes import validate
+from compress.pipeline.validation import validate
 from compress.recipe import Bench
 from compress.report.benchmark import Benchmark, Timed
 from compress.targets.cpu import Cpu

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from compress import progress
-from compress.data.checks import readable, unseen
+from compress.data.checks import possible_twins, readable, unseen
 from compress.data.read import labelled, list_data, read_data
 from compress.data.splits import Split
 from compress.errors import InputError
@@ -36,10 +36,12 @@ def _images(source: Any, wanted: str | None) -> Split:
     splits = list_data(source).splits
     if "" in splits and not wanted:
         progress.say("Scoring every image. If the model was made from these, pass --split test.")
-        return readable(splits[""])[0]
+        return readable(splits[""]).split
     for name in [wanted] if wanted else ["test", "val"]:
         if name in splits and splits[name].classes:
-            earlier = [splits[each] for each in order[: order.index(name)] if each in splits]
-            return unseen(readable(splits[name])[0], name, earlier)
+            earlier = order[: order.index(name)]
+            others = (file for each in splits.keys() & earlier for file in splits[each].files)
+            checked = readable(splits[name])
+            return unseen(checked, name, possible_twins(checked.split.files, others)).split
     drawn: Split = getattr(read_data(source), wanted or "test")
     return drawn

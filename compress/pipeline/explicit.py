@@ -4,9 +4,8 @@ from compress import progress
 from compress.clock import Clock
 from compress.distill.features import feature_layers
 from compress.distill.stage import distill
-from compress.errors import InputError
 from compress.networks.network import Network
-from compress.networks.students import load_student, protected
+from compress.networks.students import named_student, protected, trainable
 from compress.pipeline.state import RunState
 from compress.recipe import Distill, Shrink
 from compress.shrink.head_fit import fit_head
@@ -21,15 +20,11 @@ def follow_recipe(state: RunState) -> None:
     recipe, student = state.recipe, state.teacher.lead
     state.chose(search=None)
     if recipe.student:
-        student = load_student(
-            recipe.student, state.teacher, recipe.student_weights, recipe.pretrained, recipe.seed
-        )
-    elif student.graph and (recipe.shrink or recipe.distill):
-        raise InputError(
-            f"{student.architecture} is an ONNX file, which cannot be pruned. Quantize it with "
-            "`run quantize`, or let it teach with `run` or `run kd --student MODEL`."
-        )
-    state.start = student = protected(student, recipe.protect)
+        student = named_student(recipe, recipe.student, state.teacher)
+    else:
+        student = trainable(student) if recipe.shrink or recipe.distill else student
+        student = protected(student, recipe.protect)
+    state.start = student
     if recipe.distill:  # A wrong layer name fails before the long work.
         feature_layers(state.tutor, "teacher", recipe.distill)
         feature_layers(student, "student", recipe.distill)

@@ -7,7 +7,7 @@ from compress.data.source import Source
 from compress.export.runtime import BATCH, Classifier
 from compress.export.stage import Exported, export_checked
 from compress.networks.network import Network
-from compress.parallel import cores, each_chunk
+from compress.parallel import cores
 from compress.recipe import InputForm, Recipe
 from compress.targets.timing import timing_seconds
 
@@ -22,9 +22,7 @@ class Finishing:
     input_form: InputForm
     slowness: float = 1  # of the target
     export_seconds: float = 0.0  # of the latest export
-    paces: list[float] = field(
-        default_factory=list
-    )  # seconds an image on all cores, for each export
+    paces: list[float] = field(default_factory=list)  # each export's seconds an image
 
     def export(self, network: Network, stage: str) -> Exported:
         watch = Clock()
@@ -33,11 +31,7 @@ class Finishing:
 
         classifier, sample = Classifier(file.model), self.sample[: 2 * BATCH * cores()]
         watch = Clock()
-        list(
-            each_chunk(
-                lambda part: classifier.run(network.preprocess.read(part)), sample, BATCH, "Timing"
-            )
-        )
+        list(classifier.batches(sample, "Timing"))
         self.paces.append(watch.elapsed / len(sample))
         return file
 

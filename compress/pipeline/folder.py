@@ -1,6 +1,6 @@
 """The output folder: ours alone while we work, and never overwritten unasked."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from importlib import metadata
 from pathlib import Path
@@ -8,24 +8,15 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from compress import journal
-from compress.data.checks import content
-from compress.data.source import Source
 from compress.data.splits import Data
 from compress.errors import InputError
-from compress.parallel import each_chunk
+from compress.networks.saved import DESCRIPTION, WEIGHTS
 from compress.pipeline.ownership import REPORT, own, write_results
 from compress.recipe import Job
 
 WORK = ".work"
 LOCK = ".edge-compress.lock"
-RESULTS = (
-    "model.onnx",
-    "teacher.onnx",
-    "report.html",
-    "recipe.yaml",
-    "network.json",
-    "weights.safetensors",
-)
+RESULTS = "model.onnx", "teacher.onnx", "report.html", "recipe.yaml", DESCRIPTION, WEIGHTS
 
 
 @contextmanager
@@ -50,21 +41,14 @@ def claim(job: Job, *sources: str | Path | None) -> Iterator[Path]:
     except Timeout:
         raise InputError(f"Another command is writing to {folder}. Choose another --out.") from None
     with lock:
+        (folder / WORK).mkdir(exist_ok=True)
         yield folder
 
 
 def resuming(job: Job, data: Data) -> AbstractContextManager[None]:
     """Keep the job's work in its folder, while the images and this program stay the same."""
-
-    def contents(files: Sequence[Source]) -> str:
-        return journal.digest(*map(content, files))
-
-    splits = [
-        (split.names, list(each_chunk(contents, split.files, 256, "Reading images")))
-        for split in (data.train, data.val, data.test)
-    ]
     versions = [metadata.version(name) for name in ("edge-compress", "torch", "onnxruntime")]
-    return journal.keeping(job.out / WORK, journal.digest(splits, versions), job.time)
+    return journal.keeping(job.out / WORK, journal.digest(data.identity, versions), job.time)
 
 
 def write_run(folder: Path, files: Mapping[str, bytes], report: str) -> None:

@@ -7,10 +7,10 @@ from pydantic import BaseModel
 from compress import progress
 from compress.data.preprocess import Preprocess
 from compress.export.graph import export
-from compress.networks.architectures import lending
 from compress.networks.load import load
+from compress.networks.own import lending
 from compress.pipeline.objects import Objects
-from compress.pipeline.recipes import validate
+from compress.pipeline.validation import validate
 from compress.recipe import ModelOptions
 from compress.shrink.depth import removable_blocks
 from compress.shrink.groups import find_groups

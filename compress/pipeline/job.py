@@ -1,7 +1,6 @@
 """What `run` and `teach` both do before and after their own work."""
 
 import shutil
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -11,16 +10,18 @@ import torch
 from compress import progress
 from compress.clock import DEFAULT_SECONDS, Clock, now
 from compress.data.preprocess import Preprocess
-from compress.data.read import read_data
+from compress.data.read import read_data, read_train
 from compress.data.splits import Data
 from compress.data.views import Views
 from compress.distill import team
 from compress.distill.loop import help_train
+from compress.distill.teacher import CACHE_LIMIT
 from compress.errors import InputError
-from compress.networks.architectures import build, lending
+from compress.networks.architectures import build
+from compress.networks.own import lending
 from compress.networks.saved import read_description
 from compress.pipeline.allocator import keep_freed_memory
-from compress.pipeline.folder import claim, resuming
+from compress.pipeline.folder import WORK, claim, resuming
 from compress.pipeline.objects import Objects
 from compress.recipe import Augment, Job
 from compress.report.tensorboard import logging_to
@@ -37,7 +38,13 @@ def perform(job: Job, objects: Objects, work: Callable[[Data, Clock], Result]) -
             return _help(job, objects)
         with claim(job, *job.sources), progress.taking_notes(), logging_to(job.tensorboard):
             seconds = (job.time or DEFAULT_SECONDS) if job.is_timed else None
-            data = read_data(objects.source(job.data), job.out, job.train_images, seconds)
+            data = read_data(
+                objects.source(job.data),
+                job.out / WORK,
+                job.train_images,
+                seconds,
+                job.reads_labels,
+            )
             with resuming(job, data):
                 result = work(data, Clock.for_command(job.time, begun))
         team.from_leader(result)
@@ -59,8 +66,8 @@ def training_views(
             f"{free / 1e9:.1f} GB free. Choose another --out, or lower --train-images."
         )
     progress.say(
-        f"Disk: up to {needed / 1e9:.1f} GB for decoded images, and at most 4 GB for the teacher's "
-        "answers."
+        f"Disk: up to {needed / 1e9:.1f} GB for decoded images, and at most "
+        f"{CACHE_LIMIT / 1e9:.0f} GB for the teacher's answers."
     )
     return views
 
@@ -74,8 +81,7 @@ def _help(job: Job, objects: Objects) -> Result:  # type: ignore[type-var]
                 name = read_description(folder).architecture
             if ".py:" in name:  # The classes of a user's file must be known before they arrive.
                 build(name, pretrained=False)
-        scratch = job.out if job.out.is_dir() else None  # It may be on another machine.
-        # No time at all draws the fewest val and test images, which are not needed here.
-        train = read_data(objects.source(job.data), scratch, sampled or sys.maxsize, 1e-9).train
+        scratch = job.out / WORK if job.out.is_dir() else None  # It may be on another machine.
+        train = read_train(objects.source(job.data), scratch, sampled, job.reads_labels)
         result: Result = help_train(Views(train, framing, augment, job.seed, scratch))
     return result

@@ -1,4 +1,4 @@
-"""Scoring and timing a run's files, for its report. This is the only reader of `test`."""
+"""Scoring and timing a run's files, for its report. No choice is made on `test`."""
 
 from collections.abc import Mapping
 from statistics import median

@@ -9,7 +9,7 @@ from compress.data.checks import readable
 from compress.data.folders import image_files
 from compress.data.source import Source
 from compress.data.splits import UNLABELLED, Split
-from compress.errors import InputError
+from compress.errors import InputError, as_text
 from compress.export.runtime import Classifier, model_file, softmax
 
 
@@ -31,10 +31,11 @@ def predict(
     ]
     if not files:
         raise InputError("Found no images. Name picture files, or a folder that holds some.")
-    files = readable(Split(files, [UNLABELLED] * len(files)))[0].files
+    files = readable(Split(files, [UNLABELLED] * len(files))).split.files
     predictions = []
-    for file, row in zip(files, softmax(classifier.logits(files)), strict=True):
+    rows = (row for batch in classifier.batches(files) for row in softmax(batch))
+    for file, row in zip(files, rows, strict=True):
         likeliest = {classifier.labels[i]: float(row[i]) for i in (-row).argsort()[:top]}
         label = classifier.labels[row.argmax()]
-        predictions.append(Prediction(file=str(file), label=label, probabilities=likeliest))
+        predictions.append(Prediction(file=as_text(file), label=label, probabilities=likeliest))
     return predictions

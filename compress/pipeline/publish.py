@@ -7,6 +7,7 @@ import numpy as np
 import yaml
 
 from compress import progress
+from compress.errors import as_text
 from compress.networks.network import Network
 from compress.networks.saved import network_files
 from compress.pipeline.folder import write_run
@@ -56,7 +57,7 @@ def _report(
         notes.append("bundle/ holds an earlier model. Run `edge-compress export --overwrite`.")
     credits = dict.fromkeys(file.network.credit for file in state.files.values())
     notes += [f"Pretrained weights: {credit}." for credit in credits if credit]
-    if any(form.precision == "float32" for form in state.forms[:-1]):
+    if len({bool(form.integer_share) for form in state.forms}) > 1:
         notes.append(
             "A precision that wins on this target may not on another: x86, native Arm and "
             "WebAssembly differ most in their integer kernels."
@@ -77,7 +78,7 @@ def _report(
         widths=_widths(state.start, state.latest.network) if state.start else {},
         disagreements=[
             Disagreement(
-                file=PurePath(str(data.test.files[at])).name.encode(errors="replace").decode(),
+                file=as_text(PurePath(str(data.test.files[at])).name),
                 label=data.test.names[at],
                 teacher=labels[guesses[0][at]],
                 student=labels[guesses[-1][at]],

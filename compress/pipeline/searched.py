@@ -9,7 +9,7 @@ from compress.search.budget import Budget, Outcome, Standing
 from compress.search.latency import LatencyModel
 from compress.search.origins import load_origins
 from compress.search.stage import Finalist, search
-from compress.search.student import BYTES_A_PARAMETER, Student
+from compress.search.student import Student, estimated_mb
 from compress.search.validation import Validation
 from compress.search.workshop import Workshop
 from compress.targets.target import timed
@@ -33,7 +33,6 @@ def search_for_student(state: RunState) -> None:
         state.val, state.teacher.labels, answers, recipe.search.margin, recipe.metric == "balanced"
     )
     latency = LatencyModel.fit(state.target)
-
     teacher_ms = _teacher_ms(state, latency)
 
     clock = state.clock.part(1 - QAT_SHARE * recipe.forces_integers, state.seconds_to_finish())
@@ -79,6 +78,10 @@ def _teacher_ms(state: RunState, latency: LatencyModel) -> float:
     structure = state.teacher.structure
     if 2 * sum(layer.macs for layer in structure.layers) > structure.macs:
         return latency(structure.layers)
+    return _measured_teacher_ms(state)
+
+
+def _measured_teacher_ms(state: RunState) -> float:
     return timed(state.target, [state.files["teacher"].model])[0].p50
 
 
@@ -87,9 +90,8 @@ def _beats_teacher(state: RunState, shop: Workshop, finalist: Finalist) -> bool:
     standing = shop.standing(finalist.variant)
     outcome = shop.budget.outcome(standing)
     if shop.budget.limits_cost:
-        size = BYTES_A_PARAMETER * state.teacher.structure.parameters / 1e6
         teacher = Standing(
-            standing.verdict, timed(state.target, [state.files["teacher"].model])[0].p50, size
+            standing.verdict, _measured_teacher_ms(state), estimated_mb(state.teacher)
         )
         if shop.budget.excess(teacher) > ROOMY or standing.verdict.drop <= 0:
             return True

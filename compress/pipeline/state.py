@@ -15,7 +15,7 @@ from compress.errors import InputError
 from compress.export.stage import Exported
 from compress.networks.network import Network
 from compress.networks.students import load_student
-from compress.networks.teachers import check_teacher, guessed, load_teacher
+from compress.networks.teachers import check_guesses, check_teacher, guessed, load_teacher
 from compress.pipeline.finishing import Finishing
 from compress.pipeline.job import training_views
 from compress.quantize.forms import CHECK_IMAGES
@@ -66,9 +66,14 @@ class RunState:
         self.files[stage] = self.finishing.export(network, stage)
 
     def export_teacher(self) -> None:
-        """Its answers then stand in for any labels that are missing, or that do not count."""
+        """Its file then gives the pace of what follows, and any labels that are wanted."""
         self.export("teacher", self.teacher)
+        self.target.try_out(self.files["teacher"].model)
         self.finishing.slowness = slowness(self.target)
+        self._limit_test()
+        self._guess_labels()
+
+    def _limit_test(self) -> None:
         affordable = round(
             max(FEWEST_TEST_IMAGES, TEST_SHARE * self.clock.seconds / self.finishing.paces[0])
         )
@@ -77,6 +82,9 @@ class RunState:
                 f"There was time to test on {affordable:,} of the {len(self.data.test):,} images."
             )
             self.data = replace(self.data, test=self.data.test.draw(affordable))
+
+    def _guess_labels(self) -> None:
+        """The teacher's answers stand in for labels that are missing, or that do not count."""
         model, data = self.files["teacher"].model, self.data
         probed = self.views.split.take(range(probe_count(self.teacher, self.views)))
         if UNLABELLED in probed.names:
@@ -88,6 +96,7 @@ class RunState:
                 self.check_teacher(data.val.evenly(CHECK_IMAGES))
             self.val = guessed(model, self.val)
             self.data = replace(data, val=self.val, test=guessed(model, data.test))
+            check_guesses(self.val.names + self.data.test.names)
 
     def check_teacher(self, images: Split) -> np.ndarray:
         return check_teacher(self.files["teacher"].model, images)
@@ -161,7 +170,7 @@ def _load_assistant(recipe: Recipe, teacher: Network) -> Network | None:
     if not recipe.assistant:
         return None
     assistant = load_student(recipe.assistant, teacher)
-    if assistant.blank_head or not assistant.trained:
+    if not assistant.can_answer:
         raise InputError(
             f"The assistant {recipe.assistant} does not know the teacher's classes. Name one that "
             "does, such as a folder that teach or run wrote, or leave assistant out."

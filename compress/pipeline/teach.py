@@ -14,12 +14,12 @@ from compress.errors import InputError
 from compress.export.runtime import Classifier
 from compress.networks.load import load
 from compress.networks.saved import network_files
-from compress.networks.students import with_labels
+from compress.networks.students import trainable, with_labels
 from compress.pipeline.finishing import Finishing
 from compress.pipeline.folder import write_run
 from compress.pipeline.job import perform, training_views
 from compress.pipeline.objects import Objects
-from compress.pipeline.recipes import validate
+from compress.pipeline.validation import validate
 from compress.recipe import Distill, Lesson
 from compress.shrink.head_fit import fit_head
 
@@ -48,7 +48,7 @@ def teach(**options: Any) -> Taught:
 def _teach(lesson: Lesson, data: Data, clock: Clock) -> Taught:
     if not data.train.classes:
         raise InputError("`teach` needs labels. Put the images in one folder a class.")
-    network = load(lesson.model, lesson, lesson.pretrained)
+    network = trainable(load(lesson.model, lesson, lesson.pretrained))
     device = choose_device(lesson.device, network)
     views = training_views(lesson, data, network.preprocess, lesson.train.augment)
     network = with_labels(network, data.classes)

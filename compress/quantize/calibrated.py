@@ -1,19 +1,23 @@
 """A float graph with all that is known of it from the calibration images, and its integer forms."""
 
-from functools import cache
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from itertools import islice
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
-from compress.export.editing import Graph
+from compress import journal
+from compress.export.editing import Graph, Node
 from compress.export.observe import Images, activation_shapes, total_macs
 from compress.quantize.equalise import RegionFinder, equalise
 from compress.quantize.layers import Layer, find_layers
 from compress.quantize.lower import lower
 from compress.quantize.mixing import PASSES, Mixer, Unit, find_units
-from compress.quantize.ranges import measure_spans
-from compress.quantize.rounding import Rounded, measure_moments, round_filters
+from compress.quantize.ranges import Grid, Span, measure_spans
+from compress.quantize.rounding import Moments, Rounded, measure_moments, round_filters
 from compress.quantize.sensitivity import channel_fisher, fit_grids
 from compress.quantize.writing import write_quantized
 
@@ -25,12 +29,7 @@ def quantize_weights(original: Graph, images: Images) -> Graph:
     """int8 weights with float compute: a quarter of the size, at float speed."""
     graph = original.copy()
     layers = find_layers(graph, activation_shapes(graph, images))
-    moments = measure_moments(graph, layers.values(), images)
-
-    def rounded(layer: Layer, for_kernel: bool) -> Rounded:
-        return round_filters(layer.filters(graph), moments[layer], layer.levels(for_kernel))
-
-    return write_quantized(graph, layers, rounded)
+    return write_quantized(graph, layers, _Rounder(graph, layers, images, {}))
 
 
 class Calibrated:
@@ -47,27 +46,33 @@ class Calibrated:
 
         regions = list(RegionFinder(graph, shapes, self.layers))
         axes = {name: region.axis for region in regions for name in region.tensors if name in names}
-        spans = measure_spans(graph, names, axes, limits, images)
+        ends = _kept("spans", partial(measure_spans, graph, names, axes, limits, images))
+        spans = {name: Span(*each) for name, each in ends.items()}
         axes |= {unit.output: unit.layer.channel_axis(shapes) for unit in units if unit.layer}
-        fisher = channel_fisher(graph, axes, sample[: len(sample) // 2 + 1])
+        fisher = _kept(
+            "fisher", partial(channel_fisher, graph, axes, sample[: len(sample) // 2 + 1])
+        )
         equalise(graph, regions, spans, fisher, negligible)
 
         bounded = {name for name, (_, high) in limits.items() if high < np.inf}
         bounded |= {unit.output for unit in units if unit.is_bounded}
-        fitted = fit_grids(graph, spans, bounded, limits, negligible, sample)
+        fitted = _kept(
+            "grids", partial(fit_grids, graph, spans, bounded, limits, negligible, sample)
+        )
         for unit in units:
             if unit.node.op in PASSES:
-                fitted[unit.output] = fitted[unit.inputs[0]][0], 0
-        self.grids = {name: grid for name, (grid, _) in fitted.items()}
+                fitted[unit.output] = fitted[unit.inputs[0]] * [1, 1, 0]
+        self.grids = {
+            name: Grid(float(step), int(zero)) for name, (step, zero, _) in fitted.items()
+        }
 
-        self._moments = measure_moments(graph, self.layers.values(), images)
-        self._rounded = cache(self._round)
+        self._rounded = cache(_Rounder(graph, self.layers, images, self.grids))
         weight_noise = {
             unit: float(np.sum(self._rounded(unit.layer, True).noise * fisher[unit.output]))
             for unit in units
             if unit.layer
         }
-        tensor_noise = {name: noise for name, (_, noise) in fitted.items()}
+        tensor_noise = {name: float(noise) for name, (*_, noise) in fitted.items()}
         self.mixer = Mixer(graph, shapes, units, tensor_noise, weight_noise)
 
     def write(self, integers: frozenset[Unit]) -> Graph:
@@ -82,9 +87,31 @@ class Calibrated:
         left = (unit.layer for unit in self.mixer.units if unit not in integers)
         return [each.weight.removesuffix(".weight") for each in left if each and not each.is_affine]
 
-    def _round(self, layer: Layer, for_kernel: bool) -> Rounded:
-        # A nearly dead filter needs a wider scale, or its bias would overflow int32.
-        bias = np.abs(self.graph.constants[layer.bias]) if layer.bias and for_kernel else 0
-        least = bias / self.grids[layer.input].step / 2**30 + 1e-20
-        filters = layer.filters(self.graph)
-        return round_filters(filters, self._moments[layer], layer.levels(for_kernel), least)
+
+@dataclass(eq=False)
+class _Rounder:
+    graph: Graph
+    layers: Mapping[Node, Layer]
+    images: Images
+    grids: Mapping[str, Grid]
+
+    def __call__(self, layer: Layer, for_kernel: bool) -> Rounded:
+        def work() -> dict[str, np.ndarray]:
+            least = 1e-20
+            if layer.bias and for_kernel:  # A nearly dead filter's bias would overflow int32.
+                bias = np.abs(self.graph.constants[layer.bias])
+                least += bias / self.grids[layer.input].step / 2**30
+            filters, levels = layer.filters(self.graph), layer.levels(for_kernel)
+            return round_filters(filters, self._moments[layer], levels, least)._asdict()
+
+        return Rounded(**_kept(f"{layer.node.output} {for_kernel}", work))
+
+    @cached_property
+    def _moments(self) -> dict[Layer, Moments]:
+        return measure_moments(self.graph, list(self.layers.values()), self.images)
+
+
+def _kept(name: str, work: Callable[[], Mapping[str, ArrayLike]]) -> dict[str, np.ndarray]:
+    """The journal holds tensors, not arrays."""
+    kept = journal.part(name, lambda: {k: torch.tensor(np.array(v)) for k, v in work().items()})
+    return {key: tensor.numpy() for key, tensor in kept.items()}

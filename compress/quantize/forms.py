@@ -115,6 +115,7 @@ class Converter:
         found, mixer = self._found, self._found.mixer
         tried: dict[frozenset[Unit], float] = {}
         integers = mixer.integers(0)
+        self.convert("int8")  # Kept now, it needs no second calibration if the run is resumed.
         while integers not in tried and len(tried) < TRIES:
             model = self._with(integers).model
             logits = Classifier(model).logits(self._check, "Trying a mix")

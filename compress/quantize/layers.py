@@ -47,7 +47,7 @@ class Layer:
 
     @property
     def filter_axis(self) -> int:
-        return int(self.node.op != "Conv" and not self.node.attributes.get("transB"))
+        return _filter_axis(self.node)
 
     def filters(self, graph: Graph) -> np.ndarray:
         return graph.constants[self.weight].swapaxes(0, self.filter_axis)
@@ -69,7 +69,7 @@ def find_layers(graph: Graph, shapes: Shapes) -> dict[Node, Layer]:
         if not _is_layer(graph, node) or node.inputs[0] not in shapes:
             continue
         weight = graph.constants[node.inputs[1]]
-        shape = weight.swapaxes(0, Layer(node, None, (), 0).filter_axis).shape
+        shape = weight.swapaxes(0, _filter_axis(node)).shape
         if node.op != "MatMul":
             given = graph.constants.get("".join(node.inputs[2:]), 0)
             values = np.broadcast_to(np.ravel(given), shape[:1])
@@ -83,6 +83,10 @@ def find_layers(graph: Graph, shapes: Shapes) -> dict[Node, Layer]:
         macs = math.prod(shapes[node.output]) * math.prod(shape[1:])
         layers[node] = Layer(node, bias, shape, macs)
     return layers
+
+
+def _filter_axis(node: Node) -> int:
+    return int(node.op != "Conv" and not node.attributes.get("transB"))
 
 
 def _is_layer(graph: Graph, node: Node) -> bool:

@@ -16,9 +16,7 @@ class Span(NamedTuple):
     low: np.ndarray
     high: np.ndarray
 
-    def grid(
-        self,
-    ) -> "Grid":
+    def grid(self) -> "Grid":
         return Grid.holding(float(self.low.min()), float(self.high.max()))
 
 

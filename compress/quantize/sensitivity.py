@@ -42,8 +42,8 @@ def fit_grids(
     floored: Collection[str],
     negligible: float,
     images: Tensor,
-) -> dict[str, tuple[Grid, float]]:
-    """Each tensor's grid and the divergence that it causes: the least, or else a negligible one.
+) -> dict[str, tuple[float, int, float]]:
+    """Each tensor's step, its zero and the divergence that they cause: the least, or negligible.
 
     `bounded` tensors cannot outgrow their span, and `floored` ones must keep its lower end.
     """
@@ -80,7 +80,7 @@ def fit_grids(
             for each in [grid(name, reach)]
         }
         best = min(options, key=lambda each: max(options[each], negligible))
-        fitted[name] = best, float(options[best])
+        fitted[name] = *best, float(options[best])
     return fitted
 
 

@@ -104,9 +104,10 @@ class Report(BaseModel):
         metric = "mean recall" if self.recipe["metric"] == "balanced" else "top-1"
         gain = f"{self.speedup:.1f}x the teacher's speed and {self.smaller:.1f}x smaller"
         if not self.labelled:
+            low, high = max(0, 100 - drop.high), min(100, 100 - drop.low)
             return (
                 f"{gain}, with the teacher's answer on {100 - drop.points:.1f}% of {drop.images:,} "
-                f"test images (95% interval {100 - drop.high:.1f} to {100 - max(0, drop.low):.1f})."
+                f"test images (95% interval {low:.1f} to {high:.1f})."
             )
         return (
             f"{gain}, for a drop of {drop.points:z.1f} points of {metric} "

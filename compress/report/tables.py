@@ -6,6 +6,7 @@ from typing import NamedTuple
 from compress.report.schema import Check, Form, Report
 from compress.targets.timing import Latency
 
+WORST_CLASSES = 10
 BUDGETS = {
     "max_drop": "A drop of at most {:g}",
     "min_agreement": "Agreement of at least {:g}%",
@@ -114,9 +115,9 @@ def frontier_table(report: Report) -> Table:
     return Table(["Cut from", "Input", "ms", "Val top-1", "Val drop", ""], rows)
 
 
-def recall_table(report: Report, most: int = 10) -> Table:
+def recall_table(report: Report) -> Table:
     before, after = report.stages[0].recalls, report.stages[-1].recalls
-    names = sorted(before, key=lambda name: after[name] - before[name])[:most]
+    names = sorted(before, key=lambda name: after[name] - before[name])[:WORST_CLASSES]
     rows = [
         [n, f"{before[n]:.1f}", f"{after[n]:.1f}", f"{after[n] - before[n]:+.1f}"] for n in names
     ]

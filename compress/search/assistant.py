@@ -23,8 +23,7 @@ def find_assistant(
     allowed = MOST_DROP if max_drop is None else min(MOST_DROP, max_drop / 2)
     for origin in origins:
         network = origin.network
-        ready = network.trained and not network.blank_head
         cheap = latency(network.structure.layers) <= affordable
-        if ready and cheap and val.judge(network).drop <= allowed:
+        if origin.name and network.can_answer and cheap and val.judge(network).drop <= allowed:
             return origin
     return None

@@ -13,7 +13,7 @@ from compress.data.views import Views
 from compress.distill.features import forward
 from compress.errors import DownloadError
 from compress.networks.network import Network, runs
-from compress.networks.students import load_student, protected
+from compress.networks.students import load_student, named_student, protected, trainable
 from compress.recipe import Recipe
 from compress.search.latency import LatencyModel
 from compress.search.referee import Verdict
@@ -57,15 +57,12 @@ class Start:
 def load_origins(recipe: Recipe, teacher: Network) -> Iterator[Origin]:
     assert recipe.search
     if recipe.student:
-        student = load_student(
-            recipe.student, teacher, recipe.student_weights, recipe.pretrained, recipe.seed
-        )
-        yield _origin(recipe.student, protected(student, recipe.protect))
+        yield _origin(recipe.student, named_student(recipe, recipe.student, teacher))
         return
     listed = dict.fromkeys([*recipe.search.candidates, *recipe.search.more_candidates])
     for name in listed if recipe.pretrained else ():
         try:
-            yield _origin(name, load_student(name, teacher, seed=recipe.seed))
+            yield _origin(name, trainable(load_student(name, teacher, seed=recipe.seed)))
         except DownloadError:
             progress.note(f"{name} could not be downloaded, so the search went on without it.")
     if teacher.lead.structure.layers:  # An ONNX file has none that can be cut.

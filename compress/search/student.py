@@ -1,6 +1,7 @@
 """A candidate of the search."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
 from compress.export.stage import Exported
 from compress.networks.network import Network
@@ -11,6 +12,10 @@ from compress.search.origins import Origin
 from compress.search.referee import Verdict
 
 BYTES_A_PARAMETER = 1.2  # int8, with scales, biases and the graph
+
+
+def estimated_mb(network: Network) -> float:
+    return BYTES_A_PARAMETER * network.structure.parameters / 1e6
 
 
 @dataclass(eq=False)
@@ -26,6 +31,11 @@ class Student:
     file: Exported | None = None  # once it is measured
     variants: list[Variant] = field(default_factory=list)
 
+    @classmethod
+    def uncut(cls, origin: Origin, ms: float = 0) -> Self:
+        """Only to cut others from: it has not been judged."""
+        return cls(origin, origin.network, [], [], Verdict(0, 0, 0, 0), ms)
+
     @property
     def standing(self) -> Standing:
         """Estimated, in the precision that served its origin best."""
@@ -33,8 +43,7 @@ class Student:
         verdict = self.verdict._replace(
             drop=self.verdict.drop + cost, bound=self.verdict.bound + cost
         )
-        size = BYTES_A_PARAMETER * self.network.structure.parameters / 1e6
-        return Standing(verdict, self.modelled_ms * self.origin.speed, size)
+        return Standing(verdict, self.modelled_ms * self.origin.speed, estimated_mb(self.network))
 
     @property
     def side(self) -> int:

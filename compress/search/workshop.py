@@ -19,7 +19,6 @@ from compress.recipe import Distill, Recipe, Round, Shrink
 from compress.search.budget import Budget, Standing, merit
 from compress.search.latency import LatencyModel
 from compress.search.origins import Origin, Start, nearest_side, scout
-from compress.search.referee import Verdict
 from compress.search.student import BYTES_A_PARAMETER, Student
 from compress.search.validation import Validation
 from compress.shrink.plan import Plan
@@ -75,16 +74,14 @@ class Workshop:
 
     def begin(self, origin: Origin, start: Start, most_ms: float, seconds: float) -> Student:
         """A first student of an origin, cut to `most_ms` of modelled latency if it is slower."""
-        uncut = Student(origin, origin.network, [], [], Verdict(0, 0, 0, 0), start.ms)
         cut = Shrink(fold_norms=True, resolution=start.side, end=start.end)
-        student = self._cut(uncut, cut, min(1, most_ms / start.ms))
+        student = self._cut(Student.uncut(origin, start.ms), cut, min(1, most_ms / start.ms))
         return self._train(student, Clock(seconds))
 
     def unpruned(self, racer: Student) -> Student:
         """The racer's start with all its blocks and channels, to cut other students from."""
-        uncut = Student(racer.origin, racer.origin.network, [], [], Verdict(0, 0, 0, 0), 0)
         start = racer.rounds[0].shrink.model_dump(include={"fold_norms", "resolution", "end"})
-        return self._cut(uncut, Shrink(**start), 1)
+        return self._cut(Student.uncut(racer.origin), Shrink(**start), 1)
 
     def carry_on(self, student: Student, keep: float, clock: Clock) -> Student:
         """Its successor, cut to the share `keep` of its latency and trained on."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from torch import Tensor
 from torch.nn import functional as F
 
+from compress import journal
 from compress.networks.network import Network, runs
 from compress.networks.structure import Layer
 from compress.shrink.importance import TEMPERATURE
@@ -35,14 +36,14 @@ def rank_blocks(
     def answers(model: Network) -> Tensor:
         return (model.logits(images) / TEMPERATURE).log_softmax(1)
 
-    whole = answers(network)
+    whole = journal.part("answers", lambda: answers(network))
 
     def price(block: str) -> float:
         without = answers(network.cut(dropping(network, [block])))
         divergence = F.kl_div(without, whole, reduction="batchmean", log_target=True).item()
         return divergence / (1e-12 + sum(map(cost, network.structure.within(block))))
 
-    return sorted(blocks, key=price)
+    return sorted(blocks, key=lambda block: journal.part(f"without {block}", lambda: price(block)))
 
 
 def ended_at(network: Network, exit: str) -> Network | None:

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from compress.networks.network import Network
 from compress.networks.structure import Weighted
+from compress.shrink.attention import head_groups
 from compress.shrink.group import Axis, Group, plan_for
-from compress.shrink.heads import head_groups
 from compress.shrink.plan import Channelwise, is_depthwise, sharing_tensors
 
 

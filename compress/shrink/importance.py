@@ -1,13 +1,12 @@
 """How much each channel matters to the network's answers on the user's images."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
-from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from compress.networks.network import Network
+from compress.networks.trace import hooked
 from compress.shrink.group import Group
 
 # Softened, because a network is so sure of its training images that they give no gradient.
@@ -35,10 +34,8 @@ def channel_importance(
         varying = x - x.mean([dim for dim in range(x.ndim) if dim != axis], keepdim=True)
         return x + gates[name].view(shape) * varying.detach(), *args[1:]
 
-    with ExitStack() as hooks, torch.enable_grad():
-        for name in {name for group in groups for name in group.inputs}:
-            layer = network.module.get_submodule(name)
-            hooks.enter_context(layer.register_forward_pre_hook(partial(gate, name)))
+    readers = {name for group in groups for name in group.inputs}
+    with hooked(network.module, readers, gate, before=True), torch.enable_grad():
         for batch in images.split(16) if groups else ():
             gates.clear()
             log_p = (network.module(batch) / TEMPERATURE).log_softmax(1)

@@ -185,7 +185,7 @@ def _choose_channels(
             most = least + most / full * (full - least)
         limits.append(Limit(cost, most))
 
-    scores = channel_importance(network, groups, images)
+    scores = journal.part("importance", lambda: channel_importance(network, groups, images))
     widths = {g.name: aligned(g, options.width, options.align) for g in groups} | options.widths
     free = [group for group in groups if group.name not in options.widths]
     widths = narrow(free, scores, widths, limits, options.align)

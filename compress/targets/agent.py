@@ -24,6 +24,7 @@ import numpy as np
 import onnxruntime as ort
 
 MARK = "edge-compress:"  # A login script may print lines of its own.
+COMPARED = 4096  # outputs sent back to be checked, as page/agent.mjs does
 DECIDING = "avx2", "avx512f", "avx_vnni", "avx512_vnni", "asimddp", "i8mm"  # for integer kernels
 
 
@@ -83,7 +84,7 @@ class Agent:
             "load_ms": 1e3 * (loaded - begun),
             "first_ms": 1e3 * (ran - loaded),
             "peak_mb": _memory_mb("VmHWM") - before or None,
-            "output": output.ravel()[:4096].tolist() if isinstance(output, np.ndarray) else [],
+            "output": output.ravel()[:COMPARED].tolist() if isinstance(output, np.ndarray) else [],
         }
 
     def burst(self, model: int, calls: int) -> dict[str, Any]:

@@ -63,7 +63,9 @@ class Browser(Target):
         url = f"http://{host}:{server.server_port}/{server.token}/"
         segno.make(url, micro=False).terminal(code := StringIO(), compact=True, border=2)
         hint = "" if address["lan"] else "For a phone on your network, pass --target browser:lan.\n"
-        progress.announce(f"{code.getvalue()}{hint}Open {url} and keep the screen on.")
+        progress.announce(
+            f"{code.getvalue()}{hint}Open {url} and keep the screen on, with auto-lock off."
+        )
         return server
 
 

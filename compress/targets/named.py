@@ -3,6 +3,7 @@
 from typing import Any
 
 from compress.errors import InputError
+from compress.recipe import TARGET_FORMS
 from compress.targets.cpu import Cpu
 from compress.targets.ssh import Ssh
 from compress.targets.target import Target
@@ -18,4 +19,4 @@ def target_named(name: str, **settings: Any) -> Target:
         from compress.targets.browser import Browser
 
         return Browser(name=name, **settings)
-    raise InputError(f"There is no target {name!r}. Write cpu, ssh://user@host or browser.")
+    raise InputError(f"There is no target {name!r}. Write {TARGET_FORMS}.")

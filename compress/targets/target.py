@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from compress import journal
 from compress.errors import InputError, StageError, TargetError, some
 from compress.export.runtime import computes_in_integers, open_session
-from compress.targets.agent import encoded
+from compress.targets.agent import COMPARED, encoded
 from compress.targets.feed import noise_for
 from compress.targets.timing import BURST, Latency, time_in_turns
 
@@ -115,6 +115,12 @@ class Target(ABC):
         self.request("clear")
         return latencies
 
+    def try_out(self, model: Model) -> None:
+        """A device that cannot hold the model must fail before the long work, not after it."""
+        if self.name != "cpu":
+            self.load(model)
+            self.request("clear")
+
     def load(self, model: Model) -> Loaded:
         """Once it gives there what it gives here."""
         name = str(model) if isinstance(model, Path) else "the model"
@@ -136,7 +142,7 @@ class Target(ABC):
         return encoded(np.frombuffer(_content(model), np.uint8))
 
     def _check_output(self, name: str, model: Model, here: Any, there: np.ndarray) -> None:
-        expected = here.ravel()[:4096].astype(float) if isinstance(here, np.ndarray) else there
+        expected = here.ravel()[:COMPARED].astype(float) if isinstance(here, np.ndarray) else there
         is_integer = computes_in_integers(_content(model))
         allowed = (INTEGER_TOLERANCE if is_integer else FLOAT_TOLERANCE) * abs(expected).max(
             initial=1e-6

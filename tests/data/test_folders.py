@@ -1,4 +1,6 @@
+import os
 import shutil
+import sys
 from collections import Counter
 
 import pytest
@@ -125,3 +127,48 @@ def test_a_small_sample_is_not_the_first_classes_and_a_draw_lacks_none():
     for some in (split.sample(40), split.evenly(40)):
         assert len(some.classes) == 40 and some.classes[-2] > "150"
     assert len(split.draw(400).classes) == 201
+
+
+def test_one_file_more_or_less_leaves_the_division_as_it_was(tmp_path):
+    before = read_data(write_images(tmp_path, 40))
+    before.train.files[0].unlink()
+    write_images(tmp_path, 8, ["a new class"], seed=1)
+    after = read_data(tmp_path)
+    assert len(set(before.train.files) & {*after.val.files, *after.test.files}) <= 1
+
+
+def test_many_tiny_classes_fill_val_and_test(tmp_path):
+    data = read_data(write_images(tmp_path, 5, [f"kind{number}" for number in range(30)]))
+    assert (len(data.train), len(data.val), len(data.test)) == (120, 10, 20)
+
+
+def test_a_placeholder_folder_is_no_class(tmp_path):
+    write_images(tmp_path / "train", 6)
+    write_images(tmp_path / "val", 6, seed=1)
+    write_images(tmp_path / "test", 6, ["unknown"], seed=2)
+    data = read_data(tmp_path)
+    assert len(data.classes) == 3 and len(data.val) + len(data.test) == 18
+
+
+def test_folders_need_not_be_taken_for_classes(tmp_path):
+    labelled, bare = read_data(write_images(tmp_path, 12)), read_data(tmp_path, labels=False)
+    assert bare.classes == [] and bare.test.files == labelled.test.files
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_is_not_unicode_is_spelt_out(tmp_path):
+    data = read_data(write_images(tmp_path, 12, ["tea", os.fsdecode(b"caf\xe9")]))
+    assert data.classes == ["caf\\udce9", "tea"]
+
+
+def test_only_changed_images_are_checked_again(tmp_path, monkeypatch):
+    for seed, split in enumerate(("train", "val", "test")):
+        write_images(tmp_path / "photos" / split, 3, seed=seed)
+    first, decoded = read_data(tmp_path / "photos", tmp_path), []
+    monkeypatch.setattr(checks, "decode", lambda file, **_: decoded.append(file))
+    assert read_data(tmp_path / "photos", tmp_path) == first and not decoded
+    stat = (file := first.val.files[0]).stat()
+    file.write_bytes(file.read_bytes()[::-1])
+    os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert read_data(tmp_path / "photos", tmp_path).identity != first.identity
+    assert decoded == first.val.files

@@ -3,6 +3,7 @@ import json
 import pyarrow as pa
 import pytest
 import torch
+from PIL import ExifTags, Image
 from pyarrow import parquet
 from support import write_images
 from torch.utils.data import DataLoader, Subset, TensorDataset
@@ -12,6 +13,7 @@ from torchvision.datasets import ImageFolder
 from compress import InputError
 from compress.data.decode import decode
 from compress.data.read import list_data, read_data
+from compress.data.source import Spool
 
 NAMES = ["blüte", "cat, wild"]
 CLEAN = 'path,label\nblüte/0.png,blüte\n"cat, wild/0.png","cat, wild"\nblüte/1.png,blüte\n'
@@ -87,7 +89,7 @@ def test_parquet_keeps_its_class_order_and_drops_an_unlabelled_test(root, tmp_pa
     for split, part, labels in (
         ("train", files[::2], [0, 1] * 6),
         ("validation", files[1::2], [1, 0] * 6),
-        ("test", files[:2], [-1] * 2),
+        ("test", files[:2], [-1, -100]),
     ):
         images = [{"bytes": file.read_bytes(), "path": file.name} for file in part]
         table = pa.table(
@@ -133,3 +135,24 @@ def test_records_give_their_labels_or_say_why_not():
     assert list_data([{"image": image, "labels": 2}]).splits[""].names == ["2"]
     with pytest.raises(InputError, match="under `label`"):
         list_data([{"image": image, "kind": 2}])
+
+
+def test_only_the_drawn_rows_of_a_table_are_copied(root, tmp_path, monkeypatch):
+    files = sorted(root.glob("*/*.png"))
+    table = pa.table({"image": [f.read_bytes() for f in files], "label": [0] * 12 + [1] * 12})
+    parquet.write_table(table, tmp_path / "all.parquet", row_group_size=5)
+    copied, add = [], Spool.add
+    monkeypatch.setattr(Spool, "add", lambda *given: copied.append(given) or add(*given))
+    data = read_data(tmp_path / "all.parquet", train_images=4)
+    assert len(copied) == 4 + len(data.val) + len(data.test) < len(files)
+    for source, name in zip(data.train.files, data.train.names, strict=True):
+        row = int(str(source).rpartition("[")[2][:-1])
+        assert (source.read_bytes(), name) == (files[row].read_bytes(), str(row // 12))
+
+
+def test_a_datasets_photo_comes_upright_and_any_negative_label_is_none(tmp_path):
+    (tags := Image.Exif())[ExifTags.Base.Orientation] = 6
+    Image.new("RGB", (40, 20)).save(tmp_path / "side.jpg", exif=tags)
+    with Image.open(tmp_path / "side.jpg") as photo:
+        split = list_data([(photo, -100)]).splits[""]
+        assert (decode(split.files[0]).size, split.names) == ((20, 40), [""])

@@ -4,7 +4,7 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support import head, network_of, tiny, unit
 from torch import nn
@@ -70,17 +70,19 @@ def test_a_cached_output_belongs_to_that_very_view(teacher, views):
     source.cache(3 * len(views) + 7, Clock())
     for batch in islice(batches(len(views), source.cached, 8, seed=1), 0, 60, 6):
         fresh = forward(teacher.module, views.render(batch, teacher.preprocess), ["3"])
-        assert torch.allclose(source(batch).logits, fresh.logits, atol=1e-4)
-        assert torch.allclose(source(batch).features[0], fresh.features[0], atol=1e-4)
+        cached = source.share(batch, torch.device("cpu"))
+        assert torch.allclose(cached.logits, fresh.logits, atol=1e-4)
+        assert torch.allclose(cached.features[0], fresh.features[0], atol=1e-4)
 
 
 def test_maps_too_large_to_cache_are_computed_live(teacher, views, monkeypatch):
-    monkeypatch.setattr(teacher_module, "DISK_LIMIT", 10_000)
+    monkeypatch.setattr(teacher_module, "CACHE_LIMIT", 10_000)
     trained, explicit = distill(teacher, teacher, views, Distill(steps=3, loss={"sp": 1}), Clock())
     assert (explicit.views, len(trained.losses)) == (0, 3)
 
 
 @given(st.integers(2, 70), st.integers(2, 300) | st.none(), st.integers(2, 40))
+@example(33, None, 32)
 def test_batches_are_full_cached_and_free_of_repeats(images, cached, size):
     for batch in islice(batches(images, cached, size, seed=0), 40):
         assert len(set(batch % images)) == len(batch) == min(size, images, cached or images)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 from support import head, network_of, unit
 from torch import nn
 
@@ -14,7 +14,9 @@ import compress
 from compress import InputError
 from compress.data.preprocess import Preprocess
 from compress.export.graph import export
-from compress.export.runtime import open_session
+from compress.export.mobile import oldest_runtime
+from compress.export.runtime import Classifier, open_session
+from compress.quantize.forms import Converter
 from compress.targets.web_runtime import web_runtime
 
 FRAMINGS = {
@@ -35,6 +37,15 @@ let tensor;
 const session = { run: (feed) => ((tensor = [...feed.images.data]), real.run(feed)) };
 const image = { data: fs.readFileSync(0), width: +width, height: +height };
 console.log(JSON.stringify([[...(await logits(ort, session, image))], tensor]));
+"""
+OLD = """
+delete globalThis.fetch;  // With it, this release takes Node.js for a browser.
+const fs = require("fs"), ort = require("onnxruntime-web");
+ort.env.wasm.numThreads = 1;
+const values = new Float32Array(new Uint8Array(fs.readFileSync(0)).buffer);
+ort.InferenceSession.create(fs.readFileSync("model.onnx"))
+  .then((session) => session.run({ images: new ort.Tensor(values, [1, 3, 32, 32]) }))
+  .then(({ logits }) => console.log(JSON.stringify([...logits.data])));
 """
 
 
@@ -82,3 +93,30 @@ def test_the_javascript_snippet(bundle):
     assert np.abs(made - tensor.ravel()).max() <= 1.01 * level
     assert logits == pytest.approx(reference["logits"], abs=reference["tolerance"])
     assert np.argmax(logits) == np.argmax(reference["logits"])
+
+
+def test_the_python_snippet_reads_pictures_as_training_does(bundle, tmp_path):
+    folder, *_ = bundle
+    (tags := Image.Exif())[ExifTags.Base.Orientation] = 6
+    Image.open(folder / "reference.png").save(tmp_path / "side.jpg", exif=tags)
+    Image.fromarray(np.arange(0, 60000, 25, np.uint16).reshape(40, 60)).save(tmp_path / "deep.png")
+    snippet, files = runpy.run_path(folder / "classify.py"), list(tmp_path.iterdir())
+    expected = Classifier(folder / "model.onnx").logits(files)
+    assert np.allclose([snippet["logits"](Image.open(file)) for file in files], expected, atol=1e-5)
+
+
+@pytest.mark.download
+@pytest.mark.skipif(not shutil.which("npm"), reason="needs Node.js")
+def test_the_oldest_runtime_runs_every_form(teacher, data, tmp_path):
+    model, forms = export(teacher).SerializeToString(), ("float32", "int8-weights", "int8")
+    package = f"onnxruntime-web@{oldest_runtime(model)}.0"
+    subprocess.run(
+        ["npm", "install", "--ignore-scripts", "--prefix", tmp_path, package], check=True
+    )
+    converter = Converter(model, data.train.files[:16], [], 0.5, 0)
+    tensor = teacher.preprocess.normalise(teacher.preprocess.read(data.val.files[:1]))
+    for form in forms:
+        (tmp_path / "model.onnx").write_bytes(file := converter.convert(form).model)
+        logits = subprocess.check_output(["node", "-e", OLD], cwd=tmp_path, input=tensor.tobytes())
+        expected = open_session(file).run(None, {"images": tensor})[0][0]
+        assert json.loads(logits) == pytest.approx(expected, abs=0.05 * abs(expected).max())

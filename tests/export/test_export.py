@@ -8,10 +8,12 @@ from support import head, network_of, unit
 from torch import nn
 
 from compress import InputError
+from compress.data.preprocess import Preprocess
 from compress.errors import StageError
 from compress.export.graph import export
 from compress.export.runtime import Classifier
 from compress.export.stage import check_parity, export_checked
+from compress.networks.network import Network
 
 
 def test_the_file_stands_alone_and_describes_itself(teacher_folder):
@@ -72,3 +74,9 @@ def test_a_network_that_cannot_be_exported_is_explained():
 
     with pytest.raises(InputError, match="cannot export"):
         export(network_of(nn.Sequential(Branching(), head(3))))
+
+
+def test_random_weights_are_not_merged():
+    module = nn.Sequential(unit(3, 32), *(unit(32, 32) for _ in range(4)), head(32))
+    network = Network(module.eval(), Preprocess(resize=16, size=(16, 16)), "test", ("a", "b", "c"))
+    assert export(network).ByteSize() > 0.98 * 4 * network.structure.parameters

@@ -11,6 +11,8 @@ from torch import nn
 from compress import InputError
 from compress.networks.classes import check_answers, require_classes
 from compress.networks.load import load
+from compress.networks.students import with_labels
+from compress.networks.teachers import check_guesses
 from compress.recipe import ModelOptions
 
 
@@ -68,3 +70,25 @@ def test_published_weights_are_cut_and_credited():
 def test_a_good_teacher_passes_when_one_class_dominates():
     targets = (np.arange(96) < 2).astype(int)
     assert check_answers("ab", targets, np.zeros(96, int)) is None
+
+
+def test_a_partly_wrong_order_is_found_among_many_classes():
+    random = np.random.default_rng(0)
+    labels, targets = [f"kind{number}" for number in range(100)], np.arange(300) % 100
+    guesses = np.where(random.random(300) < 0.8, targets, random.integers(100, size=300))
+    check_answers(labels, targets, guesses)
+    with pytest.raises(InputError, match="another order"):
+        check_answers(labels, targets, np.where(guesses < 50, (guesses + 1) % 50, guesses))
+
+
+def test_a_published_head_is_not_taken_for_a_thousand_other_classes():
+    network = replace(network_of(nn.Sequential(unit(3, 8), head(8, 1000))), labels=(), trained=True)
+    labels = [f"kind{number}" for number in range(1000)]
+    assert not with_labels(network, labels).blank_head
+    assert with_labels(replace(network, credit="someone"), labels).blank_head
+
+
+def test_a_teacher_with_one_answer_cannot_teach_unlabelled_images():
+    check_guesses(["a"] * 99 + ["b"])
+    with pytest.raises(InputError, match="answers a for 100 of 100"):
+        check_guesses(["a"] * 100)

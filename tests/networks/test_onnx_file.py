@@ -106,3 +106,11 @@ def test_tensorflows_padding_is_read_as_it_is_meant(tmp_path):
     x = torch.randn(1, 3, 8, 8)
     expected = open_session(file).run(None, {"x": x.numpy()})[0]
     assert np.allclose(load(str(file), ModelOptions()).logits(x), expected, atol=1e-5)
+
+
+def test_a_file_cannot_be_trained(teacher_folder, photos, tmp_path):
+    file = str(teacher_folder / "model.onnx")
+    with pytest.raises(InputError, match="cannot be pruned or trained"):
+        compress.run("kd", teacher=teacher_folder, student=file, data=photos, out=tmp_path)
+    with pytest.raises(InputError, match="cannot be pruned or trained"):
+        compress.teach(model=file, data=photos, out=tmp_path)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from itertools import count
 
 import pytest
@@ -14,6 +15,9 @@ from support import TINY, measure_by_macs
 import compress
 from compress import clock, journal
 from compress.distill import stage as distill_stage
+from compress.export.graph import export
+from compress.quantize import calibrated
+from compress.quantize.forms import Converter
 from compress.shrink import stage as shrink_stage
 from compress.targets.cpu import Cpu
 
@@ -144,3 +148,22 @@ def test_a_killed_command_resumes(unbroken, tmp_path):
     assert process.returncode == -signal.SIGKILL and not (tmp_path / "model.onnx").exists()
     compress.run(whole / "recipe.yaml", out=tmp_path)
     assert (tmp_path / "model.onnx").read_bytes() == (whole / "model.onnx").read_bytes()
+
+
+def test_a_broken_calibration_keeps_its_parts(teacher, data, tmp_path, monkeypatch):
+    model = export(teacher).SerializeToString()
+
+    def convert():
+        return Converter(model, data.train.files[:16], data.val.files, 1e-4, 0.5).convert("mixed")
+
+    whole = convert()
+    fits, fit = [], calibrated.fit_grids
+    monkeypatch.setattr(calibrated, "fit_grids", lambda *given: fits.append(1) or fit(*given))
+    monkeypatch.setattr(journal, "SAVING_SECONDS", 0)
+    results = []
+    for writes in (12, 7, 1000):  # past the scoring of val, and then into the rounding
+        with monkeypatch.context() as patch, suppress(OSError):
+            fill_the_disk_after(patch, writes)
+            with journal.keeping(tmp_path, "images", None):
+                results.append(convert())
+    assert results == [whole] and len(fits) == 1

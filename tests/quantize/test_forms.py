@@ -1,3 +1,4 @@
+import tracemalloc
 from itertools import pairwise
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 import timm
 import torch
 from onnx import numpy_helper, parser
-from support import network_of
+from support import network_of, tiny
 
 from compress.clock import Clock
 from compress.export.editing import Graph
@@ -201,3 +202,18 @@ def test_the_expected_drop_is_what_noise_costs_a_calibrated_model():
     noisy = logits + random.normal(0, 0.5, logits.shape)
     lost = 100 * np.mean((logits.argmax(1) == labels) * 1.0 - (noisy.argmax(1) == labels))
     assert expected_drop(noisy, logits) == pytest.approx(lost, rel=0.2)
+
+
+def test_calibration_holds_no_more_for_512_images_than_for_64():
+    original = Graph.read(export(network_of(tiny(), 32)).SerializeToString())
+
+    def peak(images):
+        shape, random = (8, 3, 32, 32), np.random.default_rng(0)
+        tracemalloc.start()
+        Calibrated(original, lambda: (random.random(shape, np.float32) for _ in range(images // 8)))
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    peak(8)  # What is imported on first use does not count.
+    assert peak(512) < 1.2 * peak(64)

@@ -42,6 +42,7 @@ FAMILIES = {
     "densenet": lambda: tv.DenseNet(16, (2, 2), 32, 2),
     "regnet": lambda: timm.create_model("regnety_002", depth=7),
     "mobilenetv2": mobilenet_v2,
+    "mobilenetv3": lambda: timm.create_model("mobilenetv3_small_050"),
     "efficientnet": lambda: timm.create_model("test_efficientnet"),
     "convnext": lambda: timm.create_model("test_convnext"),
     "shufflenet": lambda: tv.ShuffleNetV2([2, 2, 1], [24, 48, 96, 96, 96]),

@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 from http.client import HTTPConnection
+from threading import Event
 
 import pytest
 
@@ -54,6 +55,16 @@ def test_a_page_that_goes_away_says_so(phone, teacher_folder, monkeypatch):
         monkeypatch.setattr(browser, "SLOWEST_LINK", 1e9)
         with pytest.raises(InputError, match="stopped answering"):
             target.measure([teacher_folder / "model.onnx"])
+
+
+def test_a_page_comes_back_after_a_gap_in_the_network(phone, teacher_folder, monkeypatch):
+    monkeypatch.setattr(browser, "POLL_SECONDS", 0.05)
+    with target_named("browser") as target:
+        with monkeypatch.context() as patch:
+            dropped = Event()
+            patch.setattr(browser.Handler, "do_POST", lambda _: dropped.set())
+            assert dropped.wait(30)
+        assert target.measure([teacher_folder / "model.onnx"])[0].p50 > 0
 
 
 def test_a_target_that_computes_something_else_is_refused(teacher_folder):

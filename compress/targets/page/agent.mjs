@@ -7,7 +7,8 @@ const ARRAYS = {
 };
 // Browsers round their timer to as much as 1 ms, so calls are timed in groups of this many ticks.
 const TICKS_A_SAMPLE = 50;
-const page = crypto.getRandomValues(new Uint32Array(4)).join("-");
+const RETRIES = 60, RETRY_MS = 2000;
+const page = (sessionStorage.page ??= crypto.getRandomValues(new Uint32Array(4)).join("-")); // It outlives a reload.
 const say = (text) => (document.getElementById("status").textContent = text);
 const models = [];
 
@@ -66,8 +67,13 @@ const agent = {
   },
 };
 
-async function exchange(answer) {
-  const response = await fetch("work", { method: "POST", headers: { "X-Page": page }, body: JSON.stringify(answer) });
+async function exchange(answer, retries = RETRIES) {
+  const post = { method: "POST", headers: { "X-Page": page }, body: JSON.stringify(answer) };
+  const response = await fetch("work", post).catch((error) => { if (!retries) throw error; });
+  if (!response) { // A screen that locks, or a gap in the Wi-Fi, breaks the wait for work.
+    await new Promise((resume) => setTimeout(resume, RETRY_MS));
+    return exchange(null, retries - 1);
+  }
   if (!response.ok) throw Error(response.status === 409 ? "Another page is doing the work." : response.statusText);
   return response.json();
 }
@@ -81,7 +87,7 @@ try {
     request = await exchange(request && (await work().catch((error) => ({ error: String(error) }))));
   }
   say("Done. You can close this page.");
-  exchange({}).catch(() => {});
+  exchange({}, 0).catch(() => {});
 } catch (error) {
   say(`The connection has ended. ${error.message}`);
 }

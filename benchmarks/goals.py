@@ -1,6 +1,6 @@
 """Run the product as a user would, and hold each result against its target.
 
-    python benchmarks/targets.py DATA --out results/ [--only CASE ...]
+    python benchmarks/goals.py DATA --out results/ [--only CASE ...]
 
 docs/benchmarks.md says what DATA holds. The exit status is 1 if a target is missed.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from tasks import COMMAND, run_once, task_flags
+from tasks import COMMAND, report_of, run_once, task_flags
 
 
 class Case(NamedTuple):
@@ -49,7 +49,7 @@ def run_case(name: str, data: Path, results: Path) -> dict[Path, dict[str, float
     for seed in range(case.seeds):
         out = results / f"{name}-{seed}"
         cost = run_once([*COMMAND, *case.command.split(), *flags, "--seed", str(seed)], out)
-        report = json.loads((out / "report.json").read_bytes())
+        report = report_of(out)
         gains = {key: report[key] for key in ("speedup", "smaller")}
         runs[out] = {**gains, "drop": report["drop"]["points"], **cost}
     return runs
