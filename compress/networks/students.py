@@ -40,7 +40,7 @@ def trainable(network: Network) -> Network:
     if network.graph:
         raise InputError(
             f"{network.architecture} is an ONNX file, which cannot be pruned or trained. "
-            "Quantize it with `run quantize`, or let it teach with `run` or `run kd --student MODEL`."
+            "Quantize it with `run quantize`, or let it teach with `run` or `run kd --student M`."
         )
     return network
 

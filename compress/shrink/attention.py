@@ -26,7 +26,7 @@ def head_groups(network: Network) -> Iterator[Group]:
         writers = _nearest_layers(before, lambda each: [operations[at] for at in each.inputs])
         width = before[0].shape[-1]
         if writers and not width % heads and all(not each.shape[-1] % width for each in writers):
-            group = Group(str(writers[0].owner), heads, aligned=False)
+            group = Group(str(writers[0].owner), heads, unit=width // heads)
             group.inputs[str(readers[0].owner)] = _by_head(width, width, heads)
             for writer in writers:
                 group.outputs[str(writer.owner)] = _by_head(writer.shape[-1], width, heads)

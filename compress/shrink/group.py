@@ -27,7 +27,7 @@ class Group:
     inputs: dict[str, Axis] = field(default_factory=dict)
     outputs: dict[str, Axis] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)  # attributes, and their value a channel
-    aligned: bool = True  # whether only round widths save time
+    unit: int = 1  # the channels in each of its own, if those are heads or groups of filters
     fixed: str | None = None  # why it is left whole
 
 

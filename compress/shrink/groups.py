@@ -5,6 +5,8 @@ has shown that it is right.
 """
 
 import math
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -13,12 +15,17 @@ from torch import Tensor, nn
 
 from compress.networks.network import Network
 from compress.networks.structure import Weighted
+from compress.networks.trace import hooked
 from compress.shrink.attention import head_groups
 from compress.shrink.group import Axis, Group, plan_for
+from compress.shrink.grouped_convs import by_whole_groups
 from compress.shrink.plan import Channelwise, is_depthwise, sharing_tensors
 
+UNTRACED = "Torch-Pruning cannot trace what follows it"
 
-def find_groups(network: Network) -> list[Group]:
+
+def find_groups(network: Network, apart: Collection[str] = ()) -> list[Group]:
+    """The groups named in `apart` are never joined to others."""
     order = {layer.name: layer.step for layer in network.structure.layers}
     heads = list(head_groups(network))
     taken = {name for group in heads for name in group.outputs}
@@ -32,22 +39,50 @@ def find_groups(network: Network) -> list[Group]:
     if _trial(network, doubtful):  # Most networks pass as a whole, in one trial.
         for group in doubtful:
             group.fixed = _trial(network, [group])
-    return sorted(groups, key=lambda group: order.get(group.name, 0))
+    joined = by_whole_groups(network, groups, apart)
+    if len(joined) < len(groups) and not _trial(network, [g for g in joined if not g.fixed]):
+        groups = joined
+    return sorted(groups, key=lambda group: order.get(group.name.removesuffix(".groups"), 0))
 
 
 def _propose(network: Network, order: dict[str, int]) -> list[Group]:
     module = network.copy().module.requires_grad_()  # Torch-Pruning silently skips frozen layers.
     names = {part: name for name, part in module.named_modules()}
-    try:
-        with torch.enable_grad():
-            graph = tp.DependencyGraph().build_dependency(
-                module, (network.example(),), verbose=False
-            )
+
+    def within(part: nn.Module, args: tuple[Any, ...]) -> list[Group]:
+        """Its tracer fails in many ways on operators that it does not know; then on each child."""
+        with suppress(Exception), torch.enable_grad():
+            graph = tp.DependencyGraph().build_dependency(part, args, verbose=False)
             return [_read(graph, members, names, order) for members in graph.get_all_groups()]
-    except Exception as error:  # Its tracer fails in many ways on operators that it does not know.
-        reason = f"Torch-Pruning cannot trace this network ({type(error).__name__})"
-        widths = {name: len(module.get_parameter(f"{name}.weight")) for name in order}
-        return [Group(name, width, fixed=reason) for name, width in widths.items()]
+        calls: dict[nn.Module, tuple[Any, ...]] = {}
+        with (
+            suppress(Exception),  # It may need keywords too.
+            hooked(
+                part,
+                _callable_children(part),
+                lambda _, child, args: calls.update({child: args}),
+                True,
+            ),
+            torch.no_grad(),
+        ):
+            part(*args)
+        return [group for call in calls.items() for group in within(*call) if group.inputs]
+
+    groups = within(module, (network.example(),))
+    traced = {name for group in groups for name in group.outputs}
+    return groups + [
+        Group(name, len(module.get_parameter(f"{name}.weight")), fixed=UNTRACED)
+        for name in order
+        if name not in traced
+    ]
+
+
+def _callable_children(module: nn.Module) -> Iterator[str]:
+    for name, child in module.named_children():
+        if isinstance(child, nn.ModuleList | nn.ModuleDict):
+            yield from (f"{name}.{inner}" for inner in _callable_children(child))
+        elif list(child.children()):
+            yield name
 
 
 def _read(graph: Any, members: Any, names: dict[nn.Module, str], order: dict[str, int]) -> Group:

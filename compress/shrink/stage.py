@@ -153,7 +153,7 @@ def _choose_channels(
     allowances = [each for each in allowances if sum(map(each.cost, layers)) > each.most]
     if options.width == 1 and not options.widths and not allowances:
         return Plan(), {}
-    groups = [group for group in find_groups(network) if not group.fixed]
+    groups = [group for group in find_groups(network, options.widths) if not group.fixed]
     by_name = {group.name: group for group in groups}
     for name, width in options.widths.items():
         if name not in by_name:

@@ -92,7 +92,7 @@ def best_channels(group: Group, scores: Tensor, width: int) -> Tensor:
 
 
 def _step(group: Group, align: int) -> int:
-    return math.lcm(align, group.parts) if group.aligned else 1
+    return math.lcm(align // math.gcd(align, group.unit), group.parts)
 
 
 def _by_rank(group: Group, scores: Tensor) -> torch.return_types.sort:

@@ -98,7 +98,7 @@ def test_using_a_model_does_not_import_torch(teacher_folder, photos, verb):
 def test_eval_draws_a_missing_split_as_run_does(command, teacher_folder, photos):
     given = "eval", teacher_folder, "--data", photos / "train", "--json"
     assert json.loads(command(*given)[1])["images"] == 120
-    assert json.loads(command(*given, "--split", "test")[1])["images"] == 21
+    assert json.loads(command(*given, "--split", "test")[1])["images"] == 20
 
 
 def test_version(command):

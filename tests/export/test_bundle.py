@@ -119,4 +119,4 @@ def test_the_oldest_runtime_runs_every_form(teacher, data, tmp_path):
         (tmp_path / "model.onnx").write_bytes(file := converter.convert(form).model)
         logits = subprocess.check_output(["node", "-e", OLD], cwd=tmp_path, input=tensor.tobytes())
         expected = open_session(file).run(None, {"images": tensor})[0][0]
-        assert json.loads(logits) == pytest.approx(expected, abs=0.05 * abs(expected).max())
+        assert json.loads(logits) == pytest.approx(expected, abs=0.05 * float(abs(expected).max()))

@@ -14,6 +14,7 @@ from torchvision.datasets import ImageFolder
 
 import compress
 from compress import InputError
+from compress.distill.device import CPU
 from compress.distill.teacher import Teacher
 from compress.export.runtime import Classifier, softmax
 from compress.networks.load import load
@@ -101,7 +102,7 @@ def test_an_ensemble_teaches_the_mean_of_its_members_soft_targets(
     )
     names = [str(teacher_folder), str(other)]
     ensemble = load_teacher(Recipe(teacher=names, data=photos), CLASSES)
-    targets = Teacher(ensemble, views, [], True, temperature=4)(np.arange(8)).logits
+    targets = Teacher(ensemble, views, [], True, temperature=4).share(np.arange(8), CPU).logits
     each = [softmax(m.logits(m.render(views, range(8))).numpy() / 4) for m in ensemble.members]
     assert np.allclose(softmax(targets.numpy() / 4), np.mean(each, 0), atol=1e-4)
 

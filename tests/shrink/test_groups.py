@@ -4,6 +4,7 @@ import pytest
 import torch
 from support import head, network_of, tiny, unit
 from torch import nn
+from torchvision.models import shufflenet_v2_x1_0
 
 from compress.recipe import Shrink
 from compress.shrink.group import plan_for
@@ -87,3 +88,20 @@ def test_a_frozen_teacher_is_pruned_all_the_same(views):
     network = network_of(tiny().requires_grad_(False))
     _, explicit = shrink(network, views, Shrink(width=0.5))
     assert explicit.widths == {"0.0": 8, "1.conv1": 8, "2.0": 16, "3.conv1": 16}
+
+
+def test_many_groups_of_filters_go_whole_unless_a_width_names_one_side(views):
+    grouped = nn.Conv2d(64, 128, 3, groups=8)
+    network = network_of(nn.Sequential(unit(3, 64), grouped, nn.ReLU(), head(128)))
+    network.module[3][2].weight.data[:, 16:80] = 0  # Groups 1 to 4 say nothing.
+    student, cut = shrink(network, views, Shrink(width=0.5, refit=False))
+    assert cut.widths == {"1.groups": 4} and student.module[1].weight.shape[:2] == (64, 8)
+    assert student.logits(network.example()).allclose(network.logits(network.example()), atol=1e-6)
+    student, _ = shrink(network, views, Shrink(widths={"0.0": 32}))
+    assert student.module[1].weight.shape[:2] == (128, 4)
+
+
+def test_what_defeats_the_tracer_leaves_its_blocks_to_cut():
+    groups = by_name(network_of(shufflenet_v2_x1_0(num_classes=3), 32))
+    assert sum(not group.fixed for group in groups.values()) == 16
+    assert not groups["stage3.4.branch2.0"].fixed and groups["stage3.4.branch2.5"].fixed
