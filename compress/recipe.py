@@ -94,7 +94,7 @@ class Shrink(Options):
     drop: list[str] = option([], "Blocks to remove, by name, besides those that `depth` picks.")
     widths: dict[str, Count] = option({}, "Exact widths, by group name as `inspect` lists them.")
     fold_norms: bool = option(
-        False, "Fold BatchNorms into their layers first. Training steps get 40% faster."
+        False, "Fold BatchNorms into their layers first. Steps get up to 40% faster."
     )
     align: Count = option(8, "Widths are multiples of this; odd widths save no time.")
     refit: bool = option(True, "Refit each layer by least squares after the cut.")

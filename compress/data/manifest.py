@@ -24,9 +24,10 @@ def manifest_rows(file: Path) -> Iterator[Row]:
     """The columns are told by what they hold, so the header may be anything, or absent."""
     text = from_path(file, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
     table, base, paths = _locate(str(text or ""), file)
-    first = next(at for at, row in enumerate(table) if has_image_suffix(Path(row[paths])))
+    pictures = [at for at, row in enumerate(table) if _names_a_picture(base, row[paths])]
+    first, last = pictures[0], pictures[-1]  # A title may lie above them, and a total below.
     header = [re.sub(r"[\W_]", "", cell.lower()) for cell in table[first - 1]] if first else []
-    rows = [row for row in table[first:] if row[paths]]
+    rows = [row for row in table[first : last + 1] if row[paths]]
     columns = [at for at in range(len(rows[0])) if at != paths and any(row[at] for row in rows)]
 
     def headed(names: tuple[str, ...]) -> list[int]:
@@ -79,6 +80,10 @@ def _table(text: str, delimiter: str, file: Path) -> list[list[str]]:
         raise InputError(f"{file}, line {reader.line_num}: {error}. Check its quotes.") from error
     width = max(map(len, rows), default=0)
     return [row + [""] * (width - len(row)) for row in rows]
+
+
+def _names_a_picture(base: Path, cell: str) -> bool:
+    return has_image_suffix(Path(cell)) or (len(cell) < 256 and _resolve(base, cell).is_file())
 
 
 def _resolve(base: Path, cell: str) -> Path:

@@ -27,7 +27,8 @@ from compress.shrink.head_fit import probe_count
 from compress.targets.target import Target
 
 MOST_VAL_IMAGES = 2000
-TEST_SHARE, FEWEST_TEST_IMAGES = 0.12, 1000  # the time that the teacher may take over test
+# The teacher's share of the time for test: the least, and the most that it takes to see enough.
+TEST_SHARES, ENOUGH_TEST_IMAGES, FEWEST_TEST_IMAGES = (0.12, 0.2), 1000, 300
 SCORING_SECONDS = 6  # for one form on val
 
 
@@ -74,9 +75,8 @@ class RunState:
         self._guess_labels()
 
     def _limit_test(self) -> None:
-        affordable = round(
-            max(FEWEST_TEST_IMAGES, TEST_SHARE * self.clock.seconds / self.finishing.paces[0])
-        )
+        shares = np.multiply(TEST_SHARES, self.clock.seconds / self.finishing.paces[0])
+        affordable = round(max(FEWEST_TEST_IMAGES, np.clip(ENOUGH_TEST_IMAGES, *shares)))
         if self.recipe.is_timed and affordable < len(self.data.test):
             progress.note(
                 f"There was time to test on {affordable:,} of the {len(self.data.test):,} images."

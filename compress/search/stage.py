@@ -50,6 +50,11 @@ def search(
         _fit_and_train(shop, racers[0], clock)
     else:
         _descend(shop, racers, clock)
+        # When time is short, a candidate that needs no training may still beat the teacher.
+        for origin in origins:
+            is_ready = origin.name and origin.network.can_answer
+            if is_ready and not any(_holds(shop.budget, each) for each in shop.students):
+                shop.enter_uncut(origin)
     return _final(shop)
 
 

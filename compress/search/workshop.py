@@ -83,6 +83,10 @@ class Workshop:
         start = racer.rounds[0].shrink.model_dump(include={"fold_norms", "resolution", "end"})
         return self._cut(Student.uncut(racer.origin), Shrink(**start), 1)
 
+    def enter_uncut(self, origin: Origin) -> None:
+        """A network that already knows the classes, as it is."""
+        self.students.append(self._cut(Student.uncut(origin), Shrink(fold_norms=True), 1))
+
     def carry_on(self, student: Student, keep: float, clock: Clock) -> Student:
         """Its successor, cut to the share `keep` of its latency and trained on."""
         if keep == 1:

@@ -17,6 +17,7 @@ from compress.networks.structure import Layer, Weighted
 from compress.networks.trace import Invocation, Tap
 
 ROWS = 8192  # output positions sampled for each regression
+DEPTHWISE_ROWS = 1536  # A filter has few unknowns, and there are hundreds to solve for.
 RIDGE = 0.1
 
 
@@ -71,15 +72,16 @@ def _repair(
     ):
         return
     outputs = _channels_last(result, part)
-    positions = _positions(outputs)
-    error = target - outputs[positions]
+    most = DEPTHWISE_ROWS if layer.depthwise else ROWS
+    positions = tuple(axis[:most] for axis in _positions(outputs))
+    error = target[:most] - outputs[positions]
     if error.abs().max() <= 1e-5 * target.abs().max():
         return  # Nothing before this layer was cut.
 
     groups, rows = getattr(part, "groups", 1), len(error)
     weight, bias = _ridge(
-        _patches(part, call, positions).reshape(rows, groups, -1).transpose(0, 1),
-        error.reshape(rows, groups, -1).transpose(0, 1),
+        _patches(part, call, positions).reshape(rows, groups, -1).transpose(0, 1).contiguous(),
+        error.reshape(rows, groups, -1).transpose(0, 1).contiguous(),
         intercept=norm is not None or part.bias is not None,
     )
     weight, bias = weight.reshape(part.weight.shape), bias.flatten()

@@ -40,6 +40,7 @@ def listed(root, text, encoding="utf-8"):
         (CLEAN, "utf-8"),
         (CLEAN.replace("\n", "\r\n"), "utf-8-sig"),
         (CLEAN, "cp1252"),
+        (CLEAN + "Total,3\n", "utf-8"),
         (TABS, "utf-16"),
         ("sep=;\nFoto;Klasse\n" + TABS.replace("\t", ";"), "utf-8"),
         ("Our photos, 2026\t\n\t\nFile \tLABEL\n\n" + TABS + "\t\n", "utf-8"),

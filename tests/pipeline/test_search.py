@@ -1,5 +1,6 @@
 """Whole searches, with time and latency counted in work done, so that no result is luck."""
 
+from dataclasses import replace
 from itertools import count
 
 import pytest
@@ -9,6 +10,9 @@ from support import measure_by_macs
 
 import compress
 from compress import clock
+from compress.search import stage
+from compress.search.referee import Verdict
+from compress.search.workshop import Workshop
 from compress.targets.cpu import Cpu
 
 
@@ -99,3 +103,17 @@ def test_a_users_candidate_that_is_slower_than_the_teacher_is_left_out_aloud(sea
 def test_a_teacher_that_fits_the_limit_beats_a_worse_student(search):
     report = search("prune", size="1MB", student="support:hopeless", precision="int8-weights")
     assert report.stages[-1].macs == report.stages[0].macs and report.stages[-1].top1 > 90
+
+
+def test_when_every_student_misses_a_candidate_that_knows_the_classes_competes_uncut(
+    search, teacher_folder, monkeypatch
+):
+    def in_vain(shop, student, clock):
+        shop.students.append(replace(student, verdict=Verdict(30, 70, 70, 75)))
+        return shop.students[-1]
+
+    monkeypatch.setattr(Workshop, "_train", in_vain)
+    monkeypatch.setattr(stage, "_descend", lambda *_: None)
+    report = search(search={"candidates": [str(teacher_folder)]}, max_drop=15, precision="float32")
+    uncut = report.candidates[-1]
+    assert (uncut.macs, uncut.steps, uncut.measured) == (report.stages[0].macs, 0, True)
