@@ -18,7 +18,7 @@ from compress.export.editing import Graph
 from compress.export.observe import Images, observe
 from compress.quantize.layers import Layer
 
-ROWS = 512  # patches sampled from a batch
+ROWS, DEPTHWISE_ROWS = 512, 128  # patches sampled from a batch
 WIDEST = 4608  # inputs a filter. Wider ones average their errors out, and would take long.
 DAMPING = 0.01
 BLOCK = 64
@@ -99,7 +99,8 @@ def _patches(layer: Layer, x: np.ndarray, random: np.random.Generator) -> np.nda
     span = high * (kernel[0] - 1) + 1, wide * (kernel[1] - 1) + 1
     windows = sliding_window_view(x, span, (2, 3))[:, :, ::down, ::across, ::high, ::wide]
     grid = len(x), *windows.shape[2:4]
-    images, ys, xs = np.unravel_index(random.permutation(math.prod(grid))[:ROWS], grid)
+    most = DEPTHWISE_ROWS if layer.depthwise else ROWS
+    images, ys, xs = np.unravel_index(random.permutation(math.prod(grid))[:most], grid)
     patches = windows[images, :, ys, xs]
     return np.ascontiguousarray(patches.reshape(len(images), layer.groups, -1).swapaxes(0, 1))
 
