@@ -33,11 +33,12 @@ def _show(found: "Inspection") -> None:
     typer.echo(
         f"{found.architecture}: {height}x{width} input, {found.outputs} outputs, "
         f"{count(found.parameters)} parameters, {count(found.macs)} MACs.\n"
+        f"Preprocessing: {found.preprocess}\n"
         f"{figure(found.latency.p50)} ms on {found.conditions}."
     )
     total = sum(found.operator_ms.values()) or 1
     operators = [[name, figure(ms), f"{ms / total:.1%}"] for name, ms in found.operator_ms.items()]
-    print_table(Table(["Operator", "ms", "Time"], operators))
+    print_table(Table(["Operator", "ms, profiled", "Time"], operators))
     groups = [
         [g.name, f"no: {g.left_whole}" if g.left_whole else "yes", str(g.width), share(g.macs)]
         for g in found.groups
@@ -48,5 +49,5 @@ def _show(found: "Inspection") -> None:
     print_table(
         Table(["Removable block", "MACs"], [[n, share(m)] for n, m in found.blocks.items()])
     )
-    typer.echo(f"The head can move up to: {', '.join(found.ends)}")
+    typer.echo(f"shrink.end can move the head up to: {', '.join(found.ends)}")
     typer.echo(f"Stages end at: {', '.join(found.stages)}")

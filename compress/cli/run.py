@@ -24,10 +24,13 @@ def run(
     **options: Any,
 ) -> None:
     """Compress a teacher into one ONNX file. Flags override the recipe."""
+    from compress.pipeline.ownership import require_free
     from compress.pipeline.recipes import load_recipe
 
     options = with_settings(options, settings)
-    load_recipe(recipe, options)  # A mistake is told at once, before torch takes seconds to load.
+    # These mistakes are told at once, before torch takes seconds to load.
+    checked = load_recipe(recipe, options)
+    require_free(checked.out, checked.overwrite)
     report_on(lambda: compress.run(recipe, **options), json)
 
 

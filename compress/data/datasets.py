@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from copy import copy
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch.utils.data import IterableDataset, Subset
 from torchvision.datasets import ImageFolder, VisionDataset
 from torchvision.transforms.v2.functional import to_pil_image
 
+from compress.data.decode import encoded
 from compress.data.manifest import LABEL_HEADS
 from compress.data.source import Item
 from compress.data.splits import SPLIT_NAMES, Listing, Row, class_name
@@ -57,8 +57,7 @@ def _unwrapped(dataset: Any) -> tuple[Any, list[int]]:
 
 def _rows(dataset: Any, indices: list[int], names: list[str], split: str) -> Iterator[Row]:
     def read(index: int) -> bytes:
-        _item(dataset, index)[0].save(content := BytesIO(), "TIFF", compression="tiff_lzw")
-        return content.getvalue()
+        return encoded(_item(dataset, index)[0])
 
     for index in indices:
         if isinstance(dataset, ImageFolder):
@@ -99,7 +98,7 @@ def _name(label: Any, names: list[str], index: int) -> str:
 
 def _picture(image: Any, index: int) -> Image.Image:
     if isinstance(image, Image.Image):
-        return ImageOps.exif_transpose(image)
+        return image
     if isinstance(image, np.ndarray | torch.Tensor) and image.ndim in (2, 3):
         pixels = torch.as_tensor(image).cpu()
         if pixels.ndim == 3 and len(pixels) not in (1, 3):

@@ -37,3 +37,9 @@ def decode(file: Source, at_least: int | None = None) -> Image.Image:
     if image.mode == "P":
         image = image.convert("RGBA")  # Pillow warns on the direct way from a palette with alpha.
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def encoded(image: Image.Image) -> bytes:
+    """A file's bytes, upright and with nothing lost."""
+    ImageOps.exif_transpose(image).save(content := BytesIO(), "TIFF", compression="tiff_lzw")
+    return content.getvalue()

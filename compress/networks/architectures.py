@@ -43,11 +43,11 @@ def build(name: str, pretrained: bool, channels: int | None = None) -> Network:
         network = from_transformers(item, pretrained)
     elif origin == "python":
         module, trained = lent(item)
-        network = Network(module, _guessed_preprocess(module), name, trained=trained and pretrained)
+        network = _users_own(module, name, trained and pretrained)
     else:
         origin = str(Path(origin).expanduser().resolve()) if origin.endswith(".py") else origin
         module, trained = from_factory(origin, item)
-        network = Network(module, _guessed_preprocess(module), f"{origin}:{item}", trained=trained)
+        network = _users_own(module, f"{origin}:{item}", trained)
     if origin not in ("timm", "torchvision", "builtin"):
         network.module.register_forward_hook(_only_logits)
     network.module.float().eval()
@@ -61,10 +61,11 @@ def _only_logits(module: nn.Module, args: Any, output: Any) -> Any:
     return output[0] if isinstance(output, tuple | list) else None
 
 
-def _guessed_preprocess(module: nn.Module) -> Preprocess:
+def _users_own(module: nn.Module, name: str, trained: bool) -> Network:
     first = next((part for part in module.modules() if isinstance(part, nn.Conv2d)), None)
     channels = 1 if first and first.in_channels == 1 else 3
-    return _described(getattr(module, "pretrained_cfg", {}), channels)
+    config = getattr(module, "pretrained_cfg", {})
+    return Network(module, _described(config, channels), name, trained=trained, assumed=not config)
 
 
 def _timm(name: str, pretrained: bool, channels: int) -> Network:
@@ -125,7 +126,7 @@ def _builtin(name: str, channels: int) -> Network:
     if name not in known:
         raise InputError(f"There is no builtin:{name}. The built-in models: {', '.join(known)}.")
     preprocess = _described({"input_size": (32, 32), "crop_pct": 1}, channels)
-    return Network(known[name](channels), preprocess, f"builtin:{name}")
+    return Network(known[name](channels), preprocess, f"builtin:{name}", assumed=True)
 
 
 def _onnx(file: Path) -> Network:
@@ -134,7 +135,9 @@ def _onnx(file: Path) -> Network:
     guessed = _described({"input_size": size} if all(size) else {}, channels or 3)
     preprocess = Preprocess.model_validate(stated.get("preprocess", guessed))
     labels = tuple(stated.get("labels", ()))
-    return Network(Interpreter(graph).eval(), preprocess, str(file), labels, trained=True)
+    return Network(
+        Interpreter(graph).eval(), preprocess, str(file), labels, trained=True, assumed=not stated
+    )
 
 
 def _described(config: dict[str, Any], channels: int) -> Preprocess:

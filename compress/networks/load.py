@@ -27,8 +27,10 @@ def load(name: str, options: ModelOptions, pretrained: bool = True) -> Network:
     if options.input_size:
         network = network.at(options.input_size)
     network = replace(network, preprocess=_as_stated(network.preprocess, options))
+    if options.mean or options.std or folder.is_dir():
+        network = replace(network, assumed=False)
     require_runs(network)
-    if not runs(network, torch.channels_last):  # A `view` of a feature map needs the plain layout.
+    if not _runs_channels_last(network):
         network = replace(network, layout=torch.contiguous_format)
     if weights:
         network = _with_weights(network, weights)
@@ -41,6 +43,13 @@ def load(name: str, options: ModelOptions, pretrained: bool = True) -> Network:
     return network
 
 
+def _runs_channels_last(network: Network) -> bool:
+    """A `view` of a feature map does not. A grey input has no layout, but the filters do."""
+    trial = network.copy()
+    trial.module.to(memory_format=torch.channels_last)
+    return runs(trial, torch.channels_last)
+
+
 def require_runs(network: Network) -> None:
     try:
         network.structure  # noqa: B018 (reading it runs the network)
@@ -48,7 +57,7 @@ def require_runs(network: Network) -> None:
         shape = " x ".join(map(str, network.example().shape[1:]))
         raise InputError(
             f"{network.architecture} does not run on images of {shape}: {error}\n"
-            "Give the size that it takes with --input-size, and its channels with --mean and --std."
+            "Give the --input-size, --mean and --std that it was trained with."
         ) from error
 
 

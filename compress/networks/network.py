@@ -30,6 +30,7 @@ class Network:
     plans: tuple[Plan, ...] = ()  # the cuts made since, in order
     trained: bool = False  # whether it was loaded with weights that have learnt something
     blank_head: bool = False  # whether its last layer has yet to be fitted to its features
+    assumed: bool = False  # whether its preprocessing is our guess
     credit: str | None = None  # source and licence of published weights
     layout: torch.memory_format = torch.channels_last  # the faster one, unless the module objects
     members: tuple["Network", ...] = ()  # of an ensemble
@@ -114,6 +115,6 @@ class Network:
 def runs(network: Network, layout: torch.memory_format = torch.contiguous_format) -> bool:
     """Whether a change to a network has left it giving a row of logits for each image."""
     try:
-        return len(network.logits(network.example().contiguous(memory_format=layout))) == 2
+        return len(network.logits(network.example().clone(memory_format=layout))) == 2
     except Exception:  # The user's code can raise anything.
         return False

@@ -14,7 +14,7 @@ from torch import nn
 from torch._dynamo import OptimizedModule
 from torch.nn.parallel import DistributedDataParallel
 
-from compress.errors import InputError
+from compress.errors import InputError, did_you_mean
 from compress.recipe import MODEL_FORMS
 
 _modules: ContextVar[dict[str, nn.Module] | None] = ContextVar("modules", default=None)
@@ -48,6 +48,8 @@ def from_factory(origin: str, factory: str) -> tuple[nn.Module, bool]:
     """Its module, and whether that is trained."""
     try:
         with _imported(origin) as code:
+            if not hasattr(code, factory):
+                raise LookupError(f"it has no {factory}.{did_you_mean(factory, vars(code))}")
             module, again = getattr(code, factory)(), getattr(code, factory)()
     except Exception as error:  # The user's code can raise anything.
         raise InputError(

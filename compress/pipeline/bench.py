@@ -6,6 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from compress import progress
 from compress.errors import InputError
 from compress.export.runtime import model_file, open_session
 from compress.pipeline.validation import validate
@@ -16,7 +17,7 @@ from compress.targets.named import target_named
 from compress.targets.target import CPU_PROVIDER, Target
 
 
-def bench(*models: str | Path, **options: Any) -> Benchmark:
+def bench(*models: str | Path | list[str | Path], **options: Any) -> Benchmark:
     """The first model is the baseline. `options` are those of `Bench`."""
     wanted = validate(Bench, options)
     targets = [target_named(name, side=wanted.input_size) for name in wanted.target]
@@ -24,7 +25,8 @@ def bench(*models: str | Path, **options: Any) -> Benchmark:
         raise InputError(
             "A page cannot change its threads. Give the browser one --threads at a time."
         )
-    if not (files := [model_file(model) for model in models]):
+    given = (each for part in models for each in (part if isinstance(part, list) else [part]))
+    if not (files := list(map(model_file, given))):
         raise InputError("Name at least one .onnx file.")
     for file in files:
         open_session(file)
@@ -40,6 +42,7 @@ def bench(*models: str | Path, **options: Any) -> Benchmark:
 
         for name, text in benchmark_files(result).items():
             (wanted.out / name).write_text(text, encoding="utf-8", newline="")
+        progress.say(f"Wrote bench.html, bench.json and bench.csv to {wanted.out}.")
     return result
 
 

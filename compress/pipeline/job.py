@@ -66,7 +66,7 @@ def training_views(
             f"{free / 1e9:.1f} GB free. Choose another --out, or lower --train-images."
         )
     progress.say(
-        f"Disk: up to {needed / 1e9:.1f} GB for decoded images, and at most "
+        f"Disk: up to {max(0.1, needed / 1e9):.1f} GB for decoded images, and at most "
         f"{CACHE_LIMIT / 1e9:.0f} GB for the teacher's answers."
     )
     return views

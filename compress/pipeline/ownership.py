@@ -9,7 +9,7 @@ MARKER = ".edge-compress"
 REPORT, BUNDLE = "report.json", "bundle.json"
 
 
-def own(folder: Path, overwrite: bool, record: str = REPORT) -> None:
+def require_free(folder: Path, overwrite: bool, record: str = REPORT) -> None:
     """`record` is the file that marks a finished result."""
     is_ours = (folder / MARKER).exists() and not (
         folder / (BUNDLE if record == REPORT else REPORT)
@@ -22,6 +22,10 @@ def own(folder: Path, overwrite: bool, record: str = REPORT) -> None:
         raise InputError(
             f"{folder} holds a finished result. Choose another --out, or pass --overwrite."
         )
+
+
+def own(folder: Path, overwrite: bool, record: str = REPORT) -> None:
+    require_free(folder, overwrite, record)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / MARKER).touch()

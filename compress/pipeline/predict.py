@@ -3,14 +3,18 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from PIL import Image
 from pydantic import BaseModel
 
 from compress.data.checks import readable
+from compress.data.decode import encoded
 from compress.data.folders import image_files
-from compress.data.source import Source
+from compress.data.source import Item, Source
 from compress.data.splits import UNLABELLED, Split
 from compress.errors import InputError, as_text
 from compress.export.runtime import Classifier, model_file, softmax
+
+Picture = str | Path | Image.Image
 
 
 class Prediction(BaseModel):
@@ -20,15 +24,12 @@ class Prediction(BaseModel):
 
 
 def predict(
-    model: str | Path, images: str | Path | Iterable[str | Path], top: int = 3
+    model: str | Path, images: Picture | Iterable[Picture], top: int = 3
 ) -> list[Prediction]:
-    """`images` are files, or folders to search for them."""
+    """`images` are files, folders to search for them, or PIL images."""
     classifier = Classifier(model_file(model))
-    given = [images] if isinstance(images, str | Path) else images
-    paths = [Path(image).expanduser() for image in given]
-    files: list[Source] = [
-        file for path in paths for file in (image_files(path) if path.is_dir() else [path])
-    ]
+    given = [images] if isinstance(images, Picture) else images
+    files = [source for at, image in enumerate(given) for source in _sources(image, at)]
     if not files:
         raise InputError("Found no images. Name picture files, or a folder that holds some.")
     files = readable(Split(files, [UNLABELLED] * len(files))).split.files
@@ -39,3 +40,13 @@ def predict(
         label = classifier.labels[row.argmax()]
         predictions.append(Prediction(file=as_text(file), label=label, probabilities=likeliest))
     return predictions
+
+
+def _sources(image: Picture, index: int) -> Iterable[Source]:
+    if isinstance(image, Image.Image):
+        return [Item("images", index, lambda _: encoded(image))]
+    if not isinstance(image, str | Path):
+        raise InputError(f"Give paths or PIL images, not {type(image).__name__}.")
+    if not (path := Path(image).expanduser()).exists():
+        raise InputError(f"There is no file or folder {path}.")
+    return image_files(path) if path.is_dir() else [path]

@@ -99,7 +99,7 @@ class RunState:
             check_guesses(self.val.names + self.data.test.names)
 
     def check_teacher(self, images: Split) -> np.ndarray:
-        return check_teacher(self.files["teacher"].model, images)
+        return check_teacher(self.files["teacher"].model, images, self.teacher.assumed)
 
     def prepare_teacher(self, options: Distill, clock: Clock) -> Teacher | None:
         return prepare_teacher(self.tutor, self.views, options, clock, self.recipe.out, self.device)

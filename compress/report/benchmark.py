@@ -70,7 +70,7 @@ def operator_table(rows: list[Timed], most: int = 10) -> Table:
         [op, *(figure(each.operator_ms[op]) if op in each.operator_ms else "" for each in rows)]
         for op in operators
     ]
-    return Table(["Operator, ms", *(each.file for each in rows)], cells)
+    return Table(["Operator, ms when profiled", *(each.file for each in rows)], cells)
 
 
 def by_file(rows: list[Timed]) -> dict[str, Latency]:

@@ -135,8 +135,10 @@ def method(report: Report) -> str:
 
 def budget_line(check: Check) -> str:
     outcome = "met" if check.met else "missed"
+    digits = 3 if check.name in ("latency", "size") else 2
     budget = BUDGETS[check.name].format(check.limit)
-    return f"Budget {outcome}. {budget}: it is {check.measured:.3g}. {check.remark}".strip()
+    measured = f"measured: {check.measured:z.{digits}f}"
+    return f"Budget {outcome}. {budget}; {measured}. {check.remark}".strip()
 
 
 def title(report: Report) -> str:

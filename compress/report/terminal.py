@@ -14,7 +14,7 @@ from compress.report import tables
 from compress.report.schema import Report
 
 REDRAW_SECONDS = 0.2
-LOG_SECONDS = 30
+LOG_SECONDS, LOG_WIDTH = 30, 200
 
 
 def console(stderr: bool = False) -> Console:
@@ -75,7 +75,10 @@ def print_table(table: tables.Table, text_columns: int = 1) -> None:
         )
     for row in table.rows:
         drawn.add_row(*row)
-    console().print(drawn, soft_wrap=False)
+    out = console()
+    out.width = out.width if out.is_terminal else LOG_WIDTH
+    if table.rows:
+        out.print(drawn, soft_wrap=False)
 
 
 def print_report(report: Report) -> None:

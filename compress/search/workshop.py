@@ -179,8 +179,8 @@ class Workshop:
         self.students.append(student)
         verdict, ms, _ = student.standing
         progress.say(
-            f"{student}: about {ms:.2f} ms, {verdict.top1:.1f} on val, "
-            f"a drop of {verdict.drop:z.1f}, at most {verdict.bound:z.1f}"
+            f"{student}: about {ms:.3g} ms, top-1 {verdict.top1:.1f} on val, "
+            f"a soft drop of {verdict.drop:z.1f}, at most {verdict.bound:z.1f}"
         )
         return student
 

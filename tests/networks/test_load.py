@@ -5,11 +5,12 @@ import pytest
 import torch
 import torchvision
 from safetensors.torch import save_file
-from support import TINY, network_of, tiny, write_images
+from support import TINY, Tutorial, network_of, tiny, write_images
 
 from compress import InputError
 from compress.networks.architectures import build
 from compress.networks.load import load
+from compress.networks.own import lending
 from compress.recipe import ModelOptions
 
 
@@ -175,3 +176,10 @@ def test_a_branch_called_aux_that_inference_uses_must_load(tmp_path):
     torch.save(state, file)
     with pytest.raises(InputError, match=r"missing: aux\.1\.conv1"):
         loaded(f"{__file__}:Aided", file)
+
+
+def test_a_grey_model_that_flattens_with_view_keeps_the_plain_layout():
+    module = Tutorial()
+    module.conv = torch.nn.Conv2d(1, 8, 4, 4)
+    with lending({"grey": module}):
+        assert load("python:grey", ModelOptions(input_size=32)).layout == torch.contiguous_format

@@ -1,6 +1,7 @@
 """Users' own models and data, through whole commands."""
 
 import shutil
+from dataclasses import replace
 from unicodedata import normalize
 
 import numpy as np
@@ -8,17 +9,19 @@ import pytest
 import torch
 import transformers
 from PIL import ExifTags, Image
-from support import CLASSES, TINY, write_images
+from support import CLASSES, TINY, head, network_of, write_images
 from torch import nn
 from torchvision.datasets import ImageFolder
 
 import compress
 from compress import InputError
+from compress.data.read import list_data
 from compress.distill.device import CPU
 from compress.distill.teacher import Teacher
+from compress.export.graph import export
 from compress.export.runtime import Classifier, softmax
 from compress.networks.load import load
-from compress.networks.teachers import load_teacher
+from compress.networks.teachers import check_teacher, load_teacher
 from compress.recipe import ModelOptions, Recipe
 
 QUICK = {"distill": {"steps": 40}, "precision": "float32"}
@@ -142,3 +145,27 @@ def test_a_transformers_folder_is_a_teacher_and_loses_heads(tmp_path):
     assert exported.labels == list("cab")
     assert np.allclose(exported.logits([photos / "0.png"]), expected, atol=2e-3)
     assert load(str(tmp_path / "run"), ModelOptions()).structure.macs == report.stages[-1].macs
+
+
+def test_an_assumed_normalisation_must_not_be_clearly_worse_than_another(tmp_path):
+    """Only with pixels in 0..1 is it right on the middle class."""
+    for name, level in {"dark": 20, "light": 230, "middle": 110}.items():
+        (tmp_path / name).mkdir()
+        for number in range(20):
+            Image.new("L", (8, 8), level + number).save(tmp_path / name / f"{number}.png")
+    module = torch.nn.Sequential(head(3))
+    module[0][2].weight.data = torch.tensor([[-1.0], [1], [0]]).expand(3, 3) / 3
+    module[0][2].bias.data = torch.tensor([0.4, -0.55, 0])
+    network = replace(network_of(module), labels=("dark", "light", "middle"))
+    model, images = export(network).SerializeToString(), list_data(tmp_path).splits[""]
+    check_teacher(model, images)
+    with pytest.raises(InputError, match=r"right on 100%.*--mean 0,0,0 --std 1,1,1"):
+        check_teacher(model, images, assumed=True)
+
+
+def test_predict_takes_pil_images_and_names_what_is_missing(teacher_folder, photos):
+    file = photos / "test/rows/0.png"
+    first, second = compress.predict(teacher_folder, [file, Image.open(file)])
+    assert first.probabilities == second.probabilities
+    with pytest.raises(InputError, match="There is no file"):
+        compress.predict(teacher_folder, photos / "absent.png")
