@@ -2,20 +2,21 @@
 
     python benchmarks/kills.py DATA --out results/
 
-The moments are spread at random over the unbroken run's length. The work that a kill loses is the
-time since the run last saved. The exit status is 1 if that passes a minute, or the files differ.
+Each kept step gets a kill at a random moment, and the longest get the rest. A kill loses the time
+since the run last saved, or began. The exit status is 1 if that passes a minute, or files differ.
 """
 
 import argparse
 import subprocess
 import sys
 import time
+from itertools import cycle, islice, pairwise
 from pathlib import Path
 from random import Random
 
 from tasks import COMMAND, run_once, task_flags
 
-KILLS, MOST_LOST = 20, 60
+KILLS, MOST_LOST, FIRST_STEP = 20, 60, 4  # the last two in seconds
 SETTINGS = ["--set=distill.steps=150", "--set=distill.views=0.7", "--precision=int8"]
 SETTINGS += ["--qat-steps=20", "--device=cpu"]
 SAME = "model.onnx", "teacher.onnx", "weights.safetensors", "recipe.yaml"
@@ -27,6 +28,20 @@ def saves(out: Path) -> dict[Path, float]:
     return {file: file.stat().st_mtime for file in files}
 
 
+def kill(command: list[str], out: Path, after: str | None, seconds: float) -> float:
+    """So many seconds after that step is done. It gives the seconds that were lost."""
+    started = time.time()
+    with subprocess.Popen([*command, "--out", out], stderr=subprocess.PIPE) as process:
+        next(line for line in process.stderr if line.startswith(b"Disk:"))  # The steps begin.
+        while after and not any(out.glob(f".work/*/{after}")) and process.poll() is None:
+            time.sleep(0.05)
+        time.sleep(seconds)
+        process.kill()
+    if process.returncode >= 0:
+        raise SystemExit(f"The run ended by itself, with status {process.returncode}.")
+    return time.time() - max([started, *saves(out).values()])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -34,43 +49,19 @@ def main() -> None:
     args = parser.parse_args()
     command = [*COMMAND, "run", "prune", *task_flags("flowers", args.data, args.out), *SETTINGS]
     whole, broken = args.out / "unbroken", args.out / "killed"
-    length = run_once(command, whole)["seconds"]
-    began = (whole / "cost.json").stat().st_mtime - length
-    ends = {file.name: at - began for file, at in sorted(saves(whole).items(), key=lambda x: x[1])}
-
-    random, losses = Random(0), []
-    for moment in ((each + random.random()) * length / KILLS for each in range(KILLS)):
-        # From the end of the step before that moment, wait as long as the unbroken run did.
-        earlier = [name for name, at in ends.items() if at <= moment]
-        wait = moment - (ends[earlier[-1]] if earlier else 0)
-        started = time.time()
-        with subprocess.Popen([*command, "--out", broken], stderr=subprocess.DEVNULL) as process:
-            while (
-                earlier
-                and process.poll() is None
-                and not any(broken.glob(f".work/*/{earlier[-1]}"))
-            ):
-                time.sleep(0.05)
-            time.sleep(wait)
-            process.kill()
-        if (broken / "report.json").exists():
-            break
-        kept = saves(broken)
-        losses.append(time.time() - max([started, *kept.values()]))
-        pending = next(
-            (name for name in ends if not any(file.name == name for file in kept)), "report"
-        )
-        print(
-            f"Killed at {moment:.0f} s, in {pending.partition('-')[0]}: lost {losses[-1]:.0f} s",
-            flush=True,
-        )
-    else:
-        run_once(command, broken)
-    differing = [
-        name for name in SAME if (whole / name).read_bytes() != (broken / name).read_bytes()
-    ]
-    print(f"{len(losses)} kills lost at most {max(losses):.0f} s. Files that differ: {differing}")
-    sys.exit(bool(differing) or max(losses) > MOST_LOST or len(losses) < KILLS)
+    run_once(command, whole)
+    files, ends = zip(*sorted(saves(whole).items(), key=lambda each: each[1]), strict=True)
+    lengths = [FIRST_STEP, *(end - start for start, end in pairwise(ends))]
+    longest_first = sorted(range(len(files)), key=lambda at: -lengths[at])
+    steps, random, losses = sorted(islice(cycle(longest_first), KILLS)), Random(0), []
+    for at in steps:
+        wait = 0.9 * random.random() * lengths[at] / steps.count(at)
+        losses.append(kill(command, broken, files[at - 1].name if at else None, wait))
+        print(f"Killed in {files[at].name[:12]}: lost {losses[-1]:.0f} s", flush=True)
+    run_once(command, broken)
+    differing = [n for n in SAME if (whole / n).read_bytes() != (broken / n).read_bytes()]
+    print(f"{KILLS} kills lost at most {max(losses):.0f} s. Files that differ: {differing}")
+    sys.exit(bool(differing) or max(losses) > MOST_LOST)
 
 
 if __name__ == "__main__":

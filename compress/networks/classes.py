@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 from timm.data import ImageNetInfo
 
+from compress import progress
 from compress.data.splits import loosely
 from compress.errors import InputError, some
 from compress.networks.head import with_outputs
@@ -23,7 +24,9 @@ class NearChance(InputError):
 
 def named(network: Network) -> Network:
     """With a name for every output, where no data gives any."""
-    names = [each[0] for each in _aliases(network)] or map(str, range(network.outputs))
+    if not (names := [each[0] for each in _aliases(network)]):
+        progress.note("The classes have no names, so they are numbered. --classes names them.")
+        names = list(map(str, range(network.outputs)))
     return replace(network, labels=tuple(names))
 
 

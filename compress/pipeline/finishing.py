@@ -20,6 +20,7 @@ UNKNOWN_STUDENT = 0.005  # seconds an image on one core, decoding included
 class Finishing:
     sample: list[Source]
     input_form: InputForm
+    tested: bool = False  # whether the teacher answers test at the start, to label it
     slowness: float = 1  # of the target
     export_seconds: float = 0.0  # of the latest export
     paces: list[float] = field(default_factory=list)  # each export's seconds an image
@@ -50,7 +51,7 @@ class Finishing:
         """For one last form's answers on val, and the report."""
         teacher, student = self.paces[0], self._student
         timing = timing_seconds(cores() * self.slowness * (teacher + 3 * student))
-        return (val + 3 * test) * student + test * teacher + timing + OVERHEAD
+        return (val + 3 * test) * student + test * teacher * (not self.tested) + timing + OVERHEAD
 
     @property
     def _student(self) -> float:

@@ -52,7 +52,8 @@ def _report(
     drop = compare(right[0], right[-1], weights)
     budget = check_budget(recipe, drop, final)
 
-    notes = [*progress.notes(), *collapsed_classes(data.test, right[0], right[-1])]
+    usual = 0 if state.labelled else drop.points  # Against its own answers a teacher scores 100.
+    notes = [*progress.notes(), *collapsed_classes(data.test, right[0], right[-1], usual)]
     if (recipe.out / "bundle").exists():
         notes.append("bundle/ holds an earlier model. Run `edge-compress export --overwrite`.")
     credits = dict.fromkeys(file.network.credit for file in state.files.values())

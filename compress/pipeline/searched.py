@@ -15,7 +15,6 @@ from compress.search.workshop import Workshop
 from compress.targets.target import timed
 
 TEACHER_SHARE = 0.25
-VAL_SHARE = 0.08  # A slow teacher answers only part of `val`.
 ROOMY = 0.95  # of a limit, since the final size and timing will differ a little
 QAT_SHARE = 0.1  # kept back when integers are forced
 
@@ -26,8 +25,6 @@ def search_for_student(state: RunState) -> None:
     state.export_teacher()
     recipe = state.recipe
     assert recipe.search and recipe.distill
-    affordable = VAL_SHARE * state.clock.left / state.finishing.paces[0]
-    state.val = state.sample_val(affordable)
     answers = state.check_teacher(state.val)
     val = Validation(
         state.val, state.teacher.labels, answers, recipe.search.margin, recipe.metric == "balanced"

@@ -27,6 +27,7 @@ from compress.shrink.head_fit import probe_count
 from compress.targets.target import Target
 
 MOST_VAL_IMAGES = 2000
+VAL_SHARE = 0.08  # In a search, a slow teacher answers only part of `val`.
 # The teacher's share of the time for test: the least, and the most that it takes to see enough.
 TEST_SHARES, ENOUGH_TEST_IMAGES, FEWEST_TEST_IMAGES = (0.12, 0.2), 1000, 300
 SCORING_SECONDS = 6  # for one form on val
@@ -48,7 +49,7 @@ class RunState:
         self.chose(train_images=data.sampled)
         self.val = data.val.sample(MOST_VAL_IMAGES)
         self.target = target
-        self.finishing = Finishing(self.val.files, recipe.input)
+        self.finishing = Finishing(self.val.files, recipe.input, tested=not self.labelled)
 
         self.files: dict[str, Exported] = {}  # by stage, the teacher first
         self.start: Network | None = None  # the student before any cut
@@ -56,7 +57,7 @@ class RunState:
         self.losses: list[dict[str, float]] = []
         self.candidates: list[Candidate] = []
 
-    def sample_val(self, affordable: float) -> Split:
+    def _sample_val(self, affordable: float) -> Split:
         """Its first images are the same however many there is time for."""
         return self.data.val.sample(round(np.clip(affordable, CHECK_IMAGES, MOST_VAL_IMAGES)))
 
@@ -71,10 +72,12 @@ class RunState:
         self.export("teacher", self.teacher)
         self.target.try_out(self.files["teacher"].model)
         self.finishing.slowness = slowness(self.target)
-        self._limit_test()
+        self._limit_held_out()
         self._guess_labels()
 
-    def _limit_test(self) -> None:
+    def _limit_held_out(self) -> None:
+        if self.recipe.searches:
+            self.val = self._sample_val(VAL_SHARE * self.clock.left / self.finishing.paces[0])
         shares = np.multiply(TEST_SHARES, self.clock.seconds / self.finishing.paces[0])
         affordable = round(max(FEWEST_TEST_IMAGES, np.clip(ENOUGH_TEST_IMAGES, *shares)))
         if self.recipe.is_timed and affordable < len(self.data.test):
@@ -115,7 +118,7 @@ class RunState:
     def quantize(self) -> None:
         """Choose a precision for the latest file."""
         affordable = SCORING_SECONDS / self.finishing.paces[-1]
-        val = self.sample_val(affordable)
+        val = self._sample_val(affordable)
         quantizer = Quantizer(self.latest, self.views, val, self.target, self.recipe)
         variants = quantizer.variants()
         self.ship(quantizer, quantizer.choose(variants), variants)

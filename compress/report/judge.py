@@ -38,13 +38,15 @@ def check_budget(recipe: Recipe, drop: Drop, final: Stage) -> list[Check]:
     return checks
 
 
-def collapsed_classes(test: Split, teacher: np.ndarray, student: np.ndarray) -> list[str]:
-    """A note for each class that lost far more than chance explains."""
+def collapsed_classes(
+    test: Split, teacher: np.ndarray, student: np.ndarray, usual: float = 0
+) -> list[str]:
+    """A note for each class that lost far more than the `usual` points, beyond chance."""
     names = np.array(test.names)
     notes = []
     for name in np.unique(names):
         before, after = teacher[names == name], student[names == name]
-        if (drop := compare(before, after)).points >= COLLAPSE and drop.low > 0:
+        if (drop := compare(before, after)).points >= usual + COLLAPSE and drop.low > usual:
             notes.append(
                 f"Recall of {name} collapsed from {before.mean():.0%} to {after.mean():.0%}."
             )

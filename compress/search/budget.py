@@ -9,6 +9,7 @@ from compress.search.referee import Verdict
 
 POINTS_A_DOUBLING = 2.0  # about what halving a small network's latency costs
 LEAST_HOPE = 0.25  # points. One short training that gained nothing does not rule out a long one.
+FILL = 0.92  # the share of a limit that a cut aims at
 INT8_GAIN = 1.4  # the speed that int8 may add, until it is measured
 
 

@@ -8,7 +8,7 @@ from compress import progress
 from compress.clock import Clock
 from compress.distill import team
 from compress.errors import TargetError
-from compress.search.budget import INT8_GAIN, POINTS_A_DOUBLING, Budget
+from compress.search.budget import FILL, INT8_GAIN, POINTS_A_DOUBLING, Budget
 from compress.search.origins import PROBE_OPTIMISM, Origin, Start, nearest_side
 from compress.search.student import Student
 from compress.search.workshop import Workshop
@@ -34,7 +34,7 @@ def race(
     guessed = [origin for origin in origins if origin.speed < 1]
 
     def enter(origin: Origin, start: Start) -> None:
-        racers.append(shop.begin(origin, start, most_ms, heat))
+        racers.append(shop.begin(origin, start, _affordable(budget, origin, most_ms), heat))
         racers.sort(key=lambda racer: budget.promise(racer.standing))
         # A lead that rests on a guess about int8 is worth an export and a calibration.
         while (leader := racers[0]).origin in guessed:
@@ -52,7 +52,11 @@ def race(
         if racers and not budget.limits_cost and budget.within_reach(racers[0].standing):
             to_beat = min(to_beat, RIVAL * racers[0].standing.ms)
         try:
-            if start := _first_start(shop, origin, most_ms, to_beat, doubted):
+            if budget.limits_cost:
+                start = _filling_start(shop, origin, _affordable(budget, origin, most_ms), racers)
+            else:
+                start = _first_start(shop, origin, most_ms, to_beat, doubted)
+            if start:
                 enter(origin, start)
             else:
                 progress.say(f"Not racing {origin}: it is too slow at any size that may do.")
@@ -112,14 +116,32 @@ def _neighbour(racer: Student, direction: int) -> Iterator[tuple[Origin, int]]:
         yield racer.origin, beyond[0 if direction > 0 else -1]
 
 
+def _affordable(budget: Budget, origin: Origin, most_ms: float) -> float:
+    """In the latency model's milliseconds."""
+    return min(most_ms, FILL * (budget.latency or math.inf) / origin.speed)
+
+
+def _filling_start(
+    shop: Workshop, origin: Origin, most_ms: float, rivals: list[Student]
+) -> Start | None:
+    """A little slower than `most_ms`; or none if it would be gutted, where a rival was not."""
+    sides = origin.sides
+    if shop.whole_ms(origin, sides[0]) > SHORTENING * MILD * most_ms and any(
+        shop.whole_ms(each.origin, each.side) <= SHORTENING * MILD * most_ms for each in rivals
+    ):
+        return None
+    filling = (side for side in sides if shop.whole_ms(origin, side) >= most_ms)
+    start = shop.scout(origin, next(filling, sides[-1]))
+    wanted = min(sides[-1], HEADROOM * start.side * (most_ms / start.ms) ** 0.5)
+    side = nearest_side(origin.network, wanted)
+    return start.at(min(max(side or start.side, start.side), sides[-1]))
+
+
 def _first_start(
     shop: Workshop, origin: Origin, most_ms: float, to_beat: float, doubted: bool
 ) -> Start | None:
     """A little above the smallest input that its probe says may do, unless that is too slow."""
     sides = origin.sides
-    if shop.budget.limits_cost:
-        filling = (side for side in sides if shop.whole_ms(origin, side) >= most_ms)
-        return shop.scout(origin, next(filling, sides[-1]))
     allowed = shop.val.referee.teacher_error + (shop.budget.max_drop or 0)
     for side, larger in pairwise([*sides, sides[-1]]):
         if shop.whole_ms(origin, side) > SHORTENING * to_beat:

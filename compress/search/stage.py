@@ -7,7 +7,7 @@ from compress import progress
 from compress.clock import Clock
 from compress.parallel import cores
 from compress.quantize.stage import Variant, fastest
-from compress.search.budget import INT8_GAIN, POINTS_A_DOUBLING, Budget, Outcome
+from compress.search.budget import FILL, POINTS_A_DOUBLING, Budget, Outcome
 from compress.search.latency import slowness
 from compress.search.origins import Origin
 from compress.search.race import race
@@ -25,6 +25,7 @@ SAME_SPEED = 0.93  # Of two students closer than this, no third lies usefully be
 DEEPEST_CUT, SLIGHTEST_CUT = 0.5, 0.86
 # A network's first channels cost almost nothing to lose, and verdicts are too noisy to creep up on.
 FIRST_CUT = 0.66
+FORESEEN_CUT = 0.75  # After a deeper one, the latency model may be several percent out.
 
 
 class Finalist(NamedTuple):
@@ -38,10 +39,7 @@ def search(
     trainable = 1e3 * clock.left * cores() / (TRAINING_COST * FEWEST_IMAGES)
     trainable *= slowness(shop.target)
     trainable *= 1 if shop.device.type == "cpu" else GPU_GAIN
-    if shop.budget.limits_cost:
-        most_ms = min(trainable, INT8_GAIN * (shop.budget.latency or math.inf))
-    else:
-        most_ms = min(trainable, teacher_ms / 2)
+    most_ms = trainable if shop.budget.limits_cost else min(trainable, teacher_ms / 2)
     racers = race(shop, origins, most_ms, HEAT_SHARE * clock.left, clock.part(RACE_SHARE))
     if not racers:
         progress.note("No network could be made a student, so the teacher was quantized instead.")
@@ -110,15 +108,26 @@ def _affordable_cut(spare: float) -> float:
 
 
 def _fit_and_train(shop: Workshop, student: Student, clock: Clock) -> None:
-    """Cut until a measurement shows that it fits, and spend the rest of the time on training."""
+    """Cut it to fit, and spend the rest of the time on training. A measurement is dear."""
+    keep = _cut_to_fit(shop, student)
     for _ in range(ROUNDS):
-        shop.measure(student)
-        excess = min(shop.budget.excess(shop.standing(variant)) for variant in student.variants)
-        if excess <= 0.97 or not clock.left:  # The final timing will differ a little.
+        if keep >= FORESEEN_CUT or not clock.left:
             break
-        student = shop.carry_on(student, max(0.25, 0.92 / excess), clock.part(0.15))
-    if clock.left:
-        shop.carry_on(student, 1, clock.part())
+        student = shop.carry_on(student, keep, clock.part(0.15))
+        keep = _cut_to_fit(shop, student)
+    if clock.left or keep < 1:
+        student = shop.carry_on(student, keep, clock.part())
+        if FORESEEN_CUT <= (keep := _cut_to_fit(shop, student)) < 1:
+            shop.carry_on(student, keep, Clock(HEAT_SHARE * clock.seconds))
+
+
+def _cut_to_fit(shop: Workshop, student: Student) -> float:
+    """The share of itself that it may keep, by measurement."""
+    shop.measure(student)
+    excess = min(shop.budget.excess(shop.standing(variant)) for variant in student.variants)
+    return (
+        1 if excess <= 0.98 else max(0.25, FILL / excess)
+    )  # The final timing will differ a little.
 
 
 def _final(shop: Workshop) -> Finalist:
