@@ -241,6 +241,11 @@ class Job(ModelOptions):
     def reads_labels(self) -> bool:
         return True
 
+    @property
+    def is_balanced(self) -> bool:
+        """Whether every class counts alike in its accuracy."""
+        return False
+
     def _check_length(self, training: Training | None, key: str) -> None:
         if self.time and training and not training.timed:
             fixed = f"{key}.steps" if training.steps else f"{key}.epochs"
@@ -341,6 +346,10 @@ class Recipe(Job):
     @property
     def reads_labels(self) -> bool:
         return self.labels
+
+    @property
+    def is_balanced(self) -> bool:
+        return self.metric == "balanced"
 
     @property
     def allowed_drop(self) -> float | None:

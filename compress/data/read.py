@@ -29,6 +29,7 @@ def read_data(
     train_images: int | None = None,
     seconds: float | None = None,
     labels: bool = True,
+    balanced: bool = False,
 ) -> Data:
     """`source` is a path, a `Dataset`, or a mapping from splits to `Dataset`s.
 
@@ -37,7 +38,10 @@ def read_data(
     whole = _divided(source, labels)
     most = checkable(whole.train, seconds) if seconds else None
     sizes = {"train": train_images or most, "val": most and most // 4, "test": most and most // 2}
-    drawn = {name: _drawn(getattr(whole, name), size, name) for name, size in sizes.items()}
+    drawn = {
+        name: _drawn(getattr(whole, name), size, name, every_class=balanced or name == "train")
+        for name, size in sizes.items()
+    }
     train, val, test = (readable(split, scratch) for split in drawn.values())
     val, test = unseen(val, "val", train.hashes), unseen(test, "test", train.hashes, val.hashes)
     if not (val.split and test.split):
@@ -53,7 +57,7 @@ def read_data(
 
 def read_train(source: Any, scratch: Path | None, sampled: int | None, labels: bool) -> Split:
     """The training images alone, as `read_data` drew them."""
-    return readable(_drawn(_divided(source, labels).train, sampled, "train"), scratch).split
+    return readable(_drawn(_divided(source, labels).train, sampled, "train", True), scratch).split
 
 
 def _divided(source: Any, labels: bool) -> Data:
@@ -77,11 +81,11 @@ def _divided(source: Any, labels: bool) -> Data:
     return replace(complete(train, held_out.get("val"), held_out.get("test")), order=listing.order)
 
 
-def _drawn(split: Split, most: int | None, name: str) -> Split:
+def _drawn(split: Split, most: int | None, name: str, every_class: bool) -> Split:
     if not most or len(split) <= most:
         return split
     progress.note(f"{most:,} of the {len(split):,} {name} images were drawn.")
-    return split.draw(most)
+    return split.draw(most, every_class)
 
 
 def labelled(split: Split, name: str) -> Split:

@@ -97,8 +97,10 @@ class Split:
         classes, sizes = self._numbered()
         return self._first(count, (self._places() * sizes[classes]).round(6))
 
-    def draw(self, count: int) -> "Split":
-        """A sample that lacks no class, however rare, if there is room for all."""
+    def draw(self, count: int, every_class: bool) -> "Split":
+        """A sample. With `every_class` it lacks none, however rare, which would bias top-1."""
+        if not every_class:
+            return self.sample(count)
         classes, sizes = self._numbered()
         places = self._places()
         return self._first(count, np.where(places * sizes[classes] < 1, 0, places))

@@ -37,18 +37,17 @@ def perform(job: Job, objects: Objects, work: Callable[[Data, Clock], Result]) -
         if team.rank():
             return _help(job, objects)
         with claim(job, *job.sources), progress.taking_notes(), logging_to(job.tensorboard):
-            seconds = (job.time or DEFAULT_SECONDS) if job.is_timed else None
-            data = read_data(
-                objects.source(job.data),
-                job.out / WORK,
-                job.train_images,
-                seconds,
-                job.reads_labels,
-            )
+            data = _read(job, objects)
             with resuming(job, data):
                 result = work(data, Clock.for_command(job.time, begun))
         team.from_leader(result)
         return result
+
+
+def _read(job: Job, objects: Objects) -> Data:
+    seconds = (job.time or DEFAULT_SECONDS) if job.is_timed else None
+    source, scratch = objects.source(job.data), job.out / WORK
+    return read_data(source, scratch, job.train_images, seconds, job.reads_labels, job.is_balanced)
 
 
 def training_views(

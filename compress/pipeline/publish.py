@@ -48,7 +48,7 @@ def _report(
     labels = state.teacher.labels
     right = [each == data.test.targets(labels) for each in guesses]
     teacher, final = stages[0], stages[-1]
-    weights = balancing_weights(data.test.names) if recipe.metric == "balanced" else None
+    weights = balancing_weights(data.test.names) if recipe.is_balanced else None
     drop = compare(right[0], right[-1], weights)
     budget = check_budget(recipe, drop, final)
 

@@ -27,7 +27,7 @@ def search_for_student(state: RunState) -> None:
     assert recipe.search and recipe.distill
     answers = state.check_teacher(state.val)
     val = Validation(
-        state.val, state.teacher.labels, answers, recipe.search.margin, recipe.metric == "balanced"
+        state.val, state.teacher.labels, answers, recipe.search.margin, recipe.is_balanced
     )
     latency = LatencyModel.fit(state.target)
     teacher_ms = _teacher_ms(state, latency)

@@ -84,7 +84,9 @@ class RunState:
             progress.note(
                 f"There was time to test on {affordable:,} of the {len(self.data.test):,} images."
             )
-            self.data = replace(self.data, test=self.data.test.draw(affordable))
+            self.data = replace(
+                self.data, test=self.data.test.draw(affordable, self.recipe.is_balanced)
+            )
 
     def _guess_labels(self) -> None:
         """The teacher's answers stand in for labels that are missing, or that do not count."""

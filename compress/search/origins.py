@@ -131,9 +131,12 @@ def scout(
 
 
 def _probe(features: Tensor, wanted: Tensor, unseen: Tensor) -> Tensor:
-    """Ridge regression, solved over the images, since they may be fewer than the features."""
+    """Ridge regression, solved over the images or the features, whichever are fewer."""
     mean, spread = features.mean(0), features.std(0) + 1e-3
-    features, unseen = (features - mean) / spread, (unseen - mean) / spread
-    ridge = features.shape[1] * torch.eye(len(features))
-    weights = torch.linalg.solve(features @ features.T + ridge, wanted - wanted.mean(0))
-    return unseen @ (features.T @ weights) + wanted.mean(0)
+    x, y, unseen = (features - mean) / spread, wanted - wanted.mean(0), (unseen - mean) / spread
+    ridge = x.shape[1] * torch.eye(min(x.shape))
+    if len(x) < x.shape[1]:
+        weights = x.T @ torch.linalg.solve(x @ x.T + ridge, y)
+    else:
+        weights = torch.linalg.solve(x.T @ x + ridge, x.T @ y)
+    return unseen @ weights + wanted.mean(0)

@@ -126,7 +126,7 @@ def test_a_small_sample_is_not_the_first_classes_and_a_draw_lacks_none():
     split = Split(list(range(len(names))), names)
     for some in (split.sample(40), split.evenly(40)):
         assert len(some.classes) == 40 and some.classes[-2] > "150"
-    assert len(split.draw(400).classes) == 201
+    assert len(split.draw(400, every_class=True).classes) == 201
 
 
 def test_one_file_more_or_less_leaves_the_division_as_it_was(tmp_path):
@@ -172,3 +172,13 @@ def test_only_changed_images_are_checked_again(tmp_path, monkeypatch):
     os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
     assert read_data(tmp_path / "photos", tmp_path).identity != first.identity
     assert decoded == first.val.files
+
+
+def test_drawn_test_images_keep_the_classes_shares_unless_all_count_alike(tmp_path, monkeypatch):
+    monkeypatch.setattr(checks, "FEWEST_DRAWN", 24)
+    rare = [f"rare{number}" for number in range(10)]
+    for seed, split in enumerate(("train", "val", "test")):
+        write_images(tmp_path / split, 50, ["common"], seed)
+        write_images(tmp_path / split, 1, rare, seed + 3)
+    assert read_data(tmp_path, seconds=1e-3).test.names.count("common") >= 10
+    assert len(read_data(tmp_path, seconds=1e-3, balanced=True).test.classes) == 11
