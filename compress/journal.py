@@ -117,7 +117,7 @@ def keeping(home: Path, inputs: str, seconds: float | None) -> Iterator[None]:
     for entry in folder.iterdir():
         if entry.stem not in journal.used:
             entry.unlink()
-    for other in set(home.iterdir()) - {folder}:
+    for other in set(home.glob("*/")) - {folder}:
         shutil.rmtree(other)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from copy import copy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +57,14 @@ def _unwrapped(dataset: Any) -> tuple[Any, list[int]]:
 
 
 def _rows(dataset: Any, indices: list[int], names: list[str], split: str) -> Iterator[Row]:
-    def read(index: int) -> bytes:
-        return encoded(_item(dataset, index)[0])
+    def read(listed: str, index: int) -> bytes:
+        image, label = _item(dataset, index)
+        if _name(label, names, index) != listed:
+            raise InputError(
+                f"Item {index} of the Dataset changes its label from one reading to the next. "
+                "Pass a Dataset that does no sampling of its own."
+            )
+        return encoded(image)
 
     for index in indices:
         if isinstance(dataset, ImageFolder):
@@ -65,7 +72,7 @@ def _rows(dataset: Any, indices: list[int], names: list[str], split: str) -> Ite
             yield Row(Path(path), names[label], split)
         else:
             label = _name(_item(dataset, index)[1], names, index)
-            yield Row(Item(split or "data", index, read), label, split)
+            yield Row(Item(split or "data", index, partial(read, label)), label, split)
 
 
 def _item(dataset: Any, index: int) -> tuple[Image.Image, Any]:

@@ -1,6 +1,7 @@
 """Listing a CSV or TSV of paths and labels, as spreadsheets save it."""
 
 import csv
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -61,7 +62,7 @@ def _locate(text: str, file: Path) -> tuple[list[list[str]], Path, int]:
         for delimiter, base in product(",;\t|", bases)
         for row in _table(head, delimiter, file)
         for at, cell in enumerate(row)
-        if len(cell) < 256 and has_image_suffix(Path(cell)) and _resolve(base, cell).is_file()
+        if has_image_suffix(Path(cell)) and _exists(base, cell)
     )
     if not found:
         raise InputError(
@@ -83,7 +84,11 @@ def _table(text: str, delimiter: str, file: Path) -> list[list[str]]:
 
 
 def _names_a_picture(base: Path, cell: str) -> bool:
-    return has_image_suffix(Path(cell)) or (len(cell) < 256 and _resolve(base, cell).is_file())
+    return has_image_suffix(Path(cell)) or _exists(base, cell)
+
+
+def _exists(base: Path, cell: str) -> bool:
+    return os.path.isfile(_resolve(base, cell))  # noqa: PTH113 (a cell may be too long for a name)
 
 
 def _resolve(base: Path, cell: str) -> Path:

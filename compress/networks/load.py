@@ -1,5 +1,6 @@
 """From what the user names to a network with its weights."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,8 +47,10 @@ def load(name: str, options: ModelOptions, pretrained: bool = True) -> Network:
 def _runs_channels_last(network: Network) -> bool:
     """A `view` of a feature map does not. A grey input has no layout, but the filters do."""
     trial = network.copy()
-    trial.module.to(memory_format=torch.channels_last)
-    return runs(trial, torch.channels_last)
+    with suppress(RuntimeError):  # Tensors of five axes have no such layout.
+        trial.module.to(memory_format=torch.channels_last)
+        return runs(trial, torch.channels_last)
+    return False
 
 
 def require_runs(network: Network) -> None:

@@ -80,7 +80,7 @@ def _help(job: Job, objects: Objects) -> Result:  # type: ignore[type-var]
                 name = read_description(folder).architecture
             if ".py:" in name:  # The classes of a user's file must be known before they arrive.
                 build(name, pretrained=False)
-        scratch = job.out / WORK if job.out.is_dir() else None  # It may be on another machine.
+        scratch = work if (work := job.out / WORK).is_dir() else None  # It may be elsewhere.
         train = read_train(objects.source(job.data), scratch, sampled, job.reads_labels)
         result: Result = help_train(Views(train, framing, augment, job.seed, scratch))
     return result

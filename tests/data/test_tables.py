@@ -40,6 +40,7 @@ def listed(root, text, encoding="utf-8"):
         (CLEAN, "utf-8"),
         (CLEAN.replace("\n", "\r\n"), "utf-8-sig"),
         (CLEAN, "cp1252"),
+        (200 * "花" + "\n" + CLEAN, "utf-8"),
         (CLEAN + "Total,3\n", "utf-8"),
         (TABS, "utf-16"),
         ("sep=;\nFoto;Klasse\n" + TABS.replace("\t", ";"), "utf-8"),
@@ -157,3 +158,12 @@ def test_a_datasets_photo_comes_upright_and_any_negative_label_is_none(tmp_path)
     with Image.open(tmp_path / "side.jpg") as photo:
         split = list_data([(photo, -100)]).splits[""]
         assert (decode(split.files[0]).size, split.names) == ((20, 40), [""])
+
+
+def test_a_dataset_that_samples_at_random_is_refused():
+    class Balancing(list):
+        def __getitem__(self, index):
+            return torch.zeros(3, 8, 8), torch.randint(2, ())
+
+    with pytest.raises(InputError, match="no sampling of its own"):
+        read_data(Balancing(range(40)))

@@ -183,3 +183,10 @@ def test_a_grey_model_that_flattens_with_view_keeps_the_plain_layout():
     module.conv = torch.nn.Conv2d(1, 8, 4, 4)
     with lending({"grey": module}):
         assert load("python:grey", ModelOptions(input_size=32)).layout == torch.contiguous_format
+
+
+def test_a_model_with_a_tensor_of_five_axes_loads():
+    module = Tutorial()
+    module.register_buffer("unused", torch.zeros(1, 1, 3, 1, 1))
+    with lending({"deep": module}):
+        assert load("python:deep", ModelOptions(input_size=32)).outputs == 3
