@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from io import StringIO
 from pathlib import Path
 from queue import Empty, Queue
-from threading import Thread
+from threading import Condition, Thread
 from typing import Any
 
 import segno
@@ -34,8 +34,8 @@ class Browser(Target):
 
     def request(self, do: str, **arguments: Any) -> Any:
         server = self._server
-        server.requests.put(request := json.dumps({"do": do, **arguments}).encode())
-        patience = ANSWER_SECONDS + len(request) / SLOWEST_LINK
+        server.ask(do, **arguments)
+        patience = ANSWER_SECONDS + len(server.request) / SLOWEST_LINK
         try:
             return server.answers.get(timeout=patience if server.page else OPENING_SECONDS)
         except Empty:
@@ -47,7 +47,7 @@ class Browser(Target):
 
     def close(self) -> None:
         if server := vars(self).pop("_server", None):
-            server.requests.put(b'{"do": "finish"}')
+            server.ask("finish")
             with suppress(Empty):
                 server.answers.get(timeout=1 if server.page else 0)
             server.shutdown()
@@ -76,9 +76,26 @@ class Server(ThreadingHTTPServer):
         self.files = {name: runtime / name for name in FILES}
         self.files |= {"": PAGE / "index.html", "agent.mjs": PAGE / "agent.mjs"}
         self.page = ""  # The first page to ask for work is the only one to get any.
-        self.owes_answer = False
-        self.requests: Queue[bytes] = Queue()
+        # Requests are numbered, so that a page may post again whatever a gap in the network lost.
+        self.asked = self.answered = 0
+        self.request = b""
         self.answers: Queue[Any] = Queue()
+        self._news = Condition()
+
+    def ask(self, do: str, **arguments: Any) -> None:
+        with self._news:
+            self.asked += 1
+            self.request = json.dumps({"number": self.asked, "do": do, **arguments}).encode()
+            self._news.notify_all()
+
+    def exchange(self, seen: int, answer: Any) -> bytes:
+        """For a page that has `seen` this many requests: the next, or null after a while."""
+        with self._news:
+            if answer is not None and seen == self.asked > self.answered:
+                self.answered = seen
+                self.answers.put(answer)
+            due = self._news.wait_for(lambda: self.asked > max(seen, self.answered), POLL_SECONDS)
+            return self.request if due else b"null"
 
     def server_bind(self) -> None:
         """Without the look-up of a host name, which would go to the network."""
@@ -109,19 +126,13 @@ class Handler(BaseHTTPRequestHandler):
             if not 0 < (length := int(self.headers.get("Content-Length", 0))) <= LARGEST_ANSWER:
                 raise ValueError
             answer = json.loads(self.rfile.read(length))
-            if (answer is not None) != server.owes_answer:
+            seen = int(self.headers.get("X-Seen", 0))
+            if seen > server.asked or (answer is not None and not seen):
                 raise ValueError
         except (ValueError, RecursionError):
             return self._send(HTTPStatus.BAD_REQUEST)
-        server.page, server.owes_answer = page, False
-        if answer is not None:
-            server.answers.put(answer)
-        try:
-            request = server.requests.get(timeout=POLL_SECONDS)
-        except Empty:
-            return self._send(HTTPStatus.OK, b"null")
-        server.owes_answer = True
-        return self._send(HTTPStatus.OK, request)
+        server.page = page
+        return self._send(HTTPStatus.OK, server.exchange(seen, answer))
 
     def log_message(self, *_: Any) -> None:
         pass

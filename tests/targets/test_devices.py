@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 from http.client import HTTPConnection
+from itertools import count
 from threading import Event
 
 import pytest
@@ -65,6 +66,20 @@ def test_a_page_comes_back_after_a_gap_in_the_network(phone, teacher_folder, mon
             patch.setattr(browser.Handler, "do_POST", lambda _: dropped.set())
             assert dropped.wait(30)
         assert target.measure([teacher_folder / "model.onnx"])[0].p50 > 0
+
+
+@pytest.mark.parametrize("lost", ["do_POST", "_send"])  # the page's answer, or the next request
+def test_a_gap_in_the_middle_of_a_timing_loses_nothing(phone, teacher_folder, monkeypatch, lost):
+    working, calls = getattr(browser.Handler, lost), count()
+
+    def with_a_gap(handler, *args):
+        if next(calls) not in (4, 5):
+            working(handler, *args)
+
+    with target_named("browser") as target:
+        monkeypatch.setattr(browser.Handler, lost, with_a_gap)
+        assert target.measure([teacher_folder / "model.onnx"])[0].samples >= 25
+    assert next(calls) > 6
 
 
 def test_a_target_that_computes_something_else_is_refused(teacher_folder):

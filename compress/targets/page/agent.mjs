@@ -11,6 +11,7 @@ const RETRIES = 60, RETRY_MS = 2000;
 const page = (sessionStorage.page ??= crypto.getRandomValues(new Uint32Array(4)).join("-")); // It outlives a reload.
 const say = (text) => (document.getElementById("status").textContent = text);
 const models = [];
+let seen = 0; // the number of the latest request
 
 function bytes({ data }) {
   const text = atob(data), array = new Uint8Array(text.length);
@@ -68,14 +69,19 @@ const agent = {
 };
 
 async function exchange(answer, retries = RETRIES) {
-  const post = { method: "POST", headers: { "X-Page": page }, body: JSON.stringify(answer) };
-  const response = await fetch("work", post).catch((error) => { if (!retries) throw error; });
-  if (!response) { // A screen that locks, or a gap in the Wi-Fi, breaks the wait for work.
+  const post = { method: "POST", headers: { "X-Page": page, "X-Seen": seen }, body: JSON.stringify(answer) };
+  let response, request;
+  try {
+    response = await fetch("work", post);
+    request = response.ok && (await response.json());
+  } catch (error) { // A screen that locks, or a gap in the Wi-Fi, breaks the exchange.
+    if (!retries) throw error;
     await new Promise((resume) => setTimeout(resume, RETRY_MS));
-    return exchange(null, retries - 1);
+    return exchange(answer, retries - 1);
   }
   if (!response.ok) throw Error(response.status === 409 ? "Another page is doing the work." : response.statusText);
-  return response.json();
+  seen = request?.number ?? seen;
+  return request;
 }
 
 navigator.wakeLock?.request().catch(() => {});
