@@ -70,10 +70,11 @@ def losses_to(listener: Callable[[dict[str, float]], None]) -> Iterator[None]:
         _listener.reset(token)
 
 
-def trained(terms: dict[str, float]) -> None:
-    """A training step has ended with these losses."""
+def trained(*steps: dict[str, float]) -> None:
+    """Training steps have ended with these losses, now or in an earlier try."""
     if listener := _listener.get():
-        listener(terms)
+        for terms in steps:
+            listener(terms)
 
 
 def say(message: str) -> None:

@@ -46,6 +46,7 @@ def train(
     losses: list[dict[str, float]] = saved["losses"] if saved else []
     if saved:
         schedule.steps, schedule.taken = saved["steps"], len(losses)
+    progress.trained(*losses)
     learner, steps = _begin(student, views, options, teacher, device, saved)
 
     def state() -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from compress import journal
+from compress import journal, progress
 from compress.clock import Clock
 from compress.data.views import Views
 from compress.distill.device import CPU
@@ -62,7 +62,11 @@ def distill(
         source = teacher and [teacher.identity, teacher.cached]
         return [student.identity, views.identity, source, options, device.type, most_epochs]
 
+    was_kept = True
+
     def work(step: journal.Step) -> tuple[dict[str, Any], list[dict[str, float]]]:
+        nonlocal was_kept
+        was_kept = False
         # A random network's function is not worth keeping.
         start = recentre_norms(student, views) if student.trained else student
         steps = _steps(options, views, most_epochs)
@@ -75,6 +79,8 @@ def distill(
         return pack(trained.network, student), trained.losses
 
     packed, losses = journal.kept("training", inputs, work, options.timed)
+    if was_kept:
+        progress.trained(*losses)
     trained = Trained(unpack(packed, student), losses)
     cached = teacher.views_an_image if teacher else 0
     explicit = {"steps": len(trained.losses), "epochs": None, "views": cached}

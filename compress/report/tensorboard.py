@@ -27,5 +27,6 @@ def logging_to(folder: Path | None) -> Iterator[None]:
         for name, value in terms.items():
             writer.add_scalar(f"loss/{name}", value, step)
 
-    with SummaryWriter(str(folder)) as writer, progress.losses_to(write):
+    # A resumed run writes its curves again from the start, in place of the broken ones.
+    with SummaryWriter(str(folder), purge_step=0) as writer, progress.losses_to(write):
         yield

@@ -73,8 +73,10 @@ def test_two_processes_match_one_and_resume_when_one_is_killed(given, tmp_path):
     assert together["losses"]["kd"] != alone.losses["kd"]  # It saw only its half of each batch.
 
 
-def test_curves_go_to_tensorboard(given, tmp_path):
+def test_curves_go_to_tensorboard_and_a_second_try_does_not_double_them(given, tmp_path):
     options = {"distill": {"steps": 3}, "precision": "float32", "out": tmp_path / "run"}
-    report = compress.run("kd", tensorboard=tmp_path / "curves", **given | options)
-    events = EventAccumulator(str(tmp_path / "curves")).Reload().Scalars("loss/kd")
-    assert [event.value for event in events] == pytest.approx(report.losses["kd"], abs=1e-4)
+    for curves in (tmp_path / "first", tmp_path / "second", tmp_path / "second"):
+        report = compress.run("kd", tensorboard=curves, overwrite=True, **given | options)
+        events = EventAccumulator(str(curves)).Reload().Scalars("loss/kd")
+        assert [event.step for event in events] == [0, 1, 2]
+        assert [event.value for event in events] == pytest.approx(report.losses["kd"], abs=1e-4)
