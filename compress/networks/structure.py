@@ -141,11 +141,7 @@ def _bypassed(run: Trace, calls: list[Call], join: str) -> list[str]:
             for user in source.users
             if user.kind == join and len(user.inputs) == 2 and user.step in inside
         }
-        weighted = (
-            any(op.owner for step, op in run.operations.items() if step in inside)
-            if joins
-            else False
-        )
+        weighted = joins and any(op.owner for step, op in run.operations.items() if step in inside)
         if weighted and joins - claimed and source.shape == run.operations[call.output].shape:
             blocks.append(call.name)
             claimed |= joins

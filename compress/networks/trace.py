@@ -105,10 +105,8 @@ def trace(module: nn.Module, example: Tensor) -> Trace:
     entered: list[tuple[int | None, int]] = []
 
     def record(call: Invocation) -> None:
-        operands, results = (
-            list(tensors_in([call.args, call.kwargs])),
-            list(tensors_in(call.result)),
-        )
+        operands = list(tensors_in([call.args, call.kwargs]))
+        results = list(tensors_in(call.result))
         sizes.update({id(t): t.numel() for t in operands if isinstance(t, nn.Parameter)})
         inputs = [made_by[id(tensor)] for tensor in operands if id(tensor) in made_by]
         kind = getattr(call.function, "__name__", "").strip("_").replace("iadd", "add")

@@ -115,9 +115,8 @@ class RegionFinder:
         """The operands and result through which a scale a channel passes."""
         if node.op == "Add":
             return [*node.inputs, node.output]
-        if (
-            node.op == "Mul"
-        ):  # One factor carries the scale, and a gate or a constant stays as it is.
+        if node.op == "Mul":
+            # One factor carries the scale, and a gate or a constant stays as it is.
             carriers = [n for n in node.inputs if n in self.shapes and not self._is_gate(n)]
             return [*carriers, node.output] if len(carriers) == 1 else []
         flattens = node.op in ("Flatten", "Reshape", "Squeeze") and (

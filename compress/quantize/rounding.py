@@ -18,7 +18,7 @@ from compress.export.editing import Graph
 from compress.export.observe import Images, observe
 from compress.quantize.layers import Layer
 
-ROWS, DEPTHWISE_ROWS = 512, 128  # patches sampled from a batch
+PATCHES, DEPTHWISE_PATCHES = 512, 128  # sampled from a batch
 WIDEST = 4608  # inputs a filter. Wider ones average their errors out, and would take long.
 DAMPING = 0.01
 BLOCK = 64
@@ -90,7 +90,7 @@ def _patches(layer: Layer, x: np.ndarray, random: np.random.Generator) -> np.nda
     """Groups x rows x inputs."""
     if layer.node.op != "Conv":
         rows = x.reshape(-1, x.shape[-1])
-        return rows[random.permutation(len(rows))[:ROWS]][None]
+        return rows[random.permutation(len(rows))[:PATCHES]][None]
     given, kernel = layer.node.attributes, layer.shape[2:]
     top, left, bottom, right = given.get("pads", (0, 0, 0, 0))
     (down, across), (high, wide) = given.get("strides", (1, 1)), given.get("dilations", (1, 1))
@@ -99,7 +99,7 @@ def _patches(layer: Layer, x: np.ndarray, random: np.random.Generator) -> np.nda
     span = high * (kernel[0] - 1) + 1, wide * (kernel[1] - 1) + 1
     windows = sliding_window_view(x, span, (2, 3))[:, :, ::down, ::across, ::high, ::wide]
     grid = len(x), *windows.shape[2:4]
-    most = DEPTHWISE_ROWS if layer.depthwise else ROWS
+    most = DEPTHWISE_PATCHES if layer.depthwise else PATCHES
     images, ys, xs = np.unravel_index(random.permutation(math.prod(grid))[:most], grid)
     patches = windows[images, :, ys, xs]
     return np.ascontiguousarray(patches.reshape(len(images), layer.groups, -1).swapaxes(0, 1))
@@ -138,12 +138,8 @@ def _round_in_turn(exact: Tensor, absorbs: Tensor, levels: int) -> Tensor:
     for end in range(exact.shape[1], 0, -BLOCK):
         block = slice(max(0, end - BLOCK), end)
         wanted = (exact[:, block] + absorbs[:, block, end:] @ errors[:, end:]).numpy()
-        own, made, near = (
-            exact[:, block].numpy(),
-            errors[:, block].numpy(),
-            absorbs[:, block, block],
-        )
-        within = near.contiguous().numpy()
+        own, made = exact[:, block].numpy(), errors[:, block].numpy()
+        within = absorbs[:, block, block].contiguous().numpy()
         for at in reversed(range(own.shape[1])):
             owed = (within[:, at : at + 1, at + 1 :] @ made[:, at + 1 :])[:, 0]
             made[:, at] = own[:, at] - np.rint(wanted[:, at] + owed).clip(-levels, levels)

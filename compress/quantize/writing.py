@@ -13,9 +13,8 @@ from compress.quantize.ranges import Grid
 from compress.quantize.rounding import Rounded
 
 SMALLEST = 256  # Below this many weights, scales and nodes cost what int8 saves.
-FLOAT_SHARE = (
-    0.01  # The smallest layers are the most fragile; this share of the weights stays float.
-)
+# The smallest layers are the most fragile; this share of the weights stays float.
+FLOAT_SHARE = 0.01
 
 
 def write_quantized(

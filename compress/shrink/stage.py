@@ -172,10 +172,8 @@ def _choose_channels(
         )
     limits = []
     for allowance in allowances:
-        cost, most = (
-            layerwise_cost(groups, network.structure.by_layer(allowance.cost)),
-            allowance.most,
-        )
+        cost = layerwise_cost(groups, network.structure.by_layer(allowance.cost))
+        most = allowance.most
         least, full = (cost({g.name: aligned(g, s, options.align) for g in groups}) for s in (0, 1))
         if most < least:
             progress.note(
