@@ -173,6 +173,7 @@ class Round(Options):
     steps: int = option(..., "Training steps after it.", ge=0)
     learning_rate: Positive = option(1e-3, "As `distill.learning_rate`.")
     freeze: Annotated[float, Field(ge=0, lt=1)] = option(0, "As `distill.freeze`.")
+    blend: Share = option(1, "The share of that training's change to the weights that is kept.")
 
 
 class Search(Options):
@@ -238,6 +239,11 @@ class Job(ModelOptions):
         """Whether it is the clock that sets its length."""
 
     @property
+    def scratch(self) -> Path:
+        """Where it keeps its work."""
+        return self.out / ".work"
+
+    @property
     def reads_labels(self) -> bool:
         return True
 
@@ -275,9 +281,7 @@ class Recipe(Job):
     distill: Distill | None = option(
         None, "How to train the student. Without it, there is no training."
     )
-    rounds: list[Round] = option(
-        [], "Turns of `shrink`, `steps`, `learning_rate` and `freeze`, as the search writes them."
-    )
+    rounds: list[Round] = option([], "Turns of cutting and training, as the search writes them.")
     search: Search | None = option(None, "Find the student for the budget, in place of `shrink`.")
     precision: Literal["auto", Precision] = option(
         "auto",

@@ -26,6 +26,7 @@ LISTS = ".csv", ".tsv"
 def read_data(
     source: Any,
     scratch: Path | None = None,
+    *,
     train_images: int | None = None,
     seconds: float | None = None,
     labels: bool = True,

@@ -2,6 +2,7 @@
 
 from compress import progress
 from compress.clock import Clock
+from compress.distill.blend import blended
 from compress.distill.features import feature_layers
 from compress.distill.stage import distill
 from compress.networks.network import Network
@@ -70,9 +71,9 @@ def _replay_rounds(state: RunState, student: Network, options: Distill) -> None:
     for turn in state.recipe.rounds:
         student, _ = shrink(student, state.views, turn.shrink)
         if turn.steps:
-            training = options.model_copy(update=turn.model_dump(exclude={"shrink"}))
+            training = options.model_copy(update=turn.model_dump(exclude={"shrink", "blend"}))
             trained, _ = distill(teacher, student, state.views, training, Clock(), state.device)
-            student = trained.network
+            student = blended(student, trained.network, turn.blend)
             state.losses += trained.losses
     state.note_teaching(teacher)
     state.export("distilled", student)

@@ -14,7 +14,6 @@ from compress.networks.saved import DESCRIPTION, WEIGHTS
 from compress.pipeline.ownership import REPORT, own, write_results
 from compress.recipe import Job
 
-WORK = ".work"
 LOCK = ".edge-compress.lock"
 RESULTS = "model.onnx", "teacher.onnx", "report.html", "recipe.yaml", DESCRIPTION, WEIGHTS
 
@@ -41,14 +40,14 @@ def claim(job: Job, *sources: str | Path | None) -> Iterator[Path]:
     except Timeout:
         raise InputError(f"Another command is writing to {folder}. Choose another --out.") from None
     with lock:
-        (folder / WORK).mkdir(exist_ok=True)
+        job.scratch.mkdir(exist_ok=True)
         yield folder
 
 
 def resuming(job: Job, data: Data) -> AbstractContextManager[None]:
     """Keep the job's work in its folder, while the images and this program stay the same."""
     versions = [metadata.version(name) for name in ("edge-compress", "torch", "onnxruntime")]
-    return journal.keeping(job.out / WORK, journal.digest(data.identity, versions), job.time)
+    return journal.keeping(job.scratch, journal.digest(data.identity, versions), job.time)
 
 
 def write_run(folder: Path, files: Mapping[str, bytes], report: str) -> None:

@@ -21,7 +21,7 @@ from compress.networks.architectures import build
 from compress.networks.own import lending
 from compress.networks.saved import read_description
 from compress.pipeline.allocator import keep_freed_memory
-from compress.pipeline.folder import WORK, claim, resuming
+from compress.pipeline.folder import claim, resuming
 from compress.pipeline.objects import Objects
 from compress.recipe import Augment, Job
 from compress.report.tensorboard import logging_to
@@ -46,8 +46,14 @@ def perform(job: Job, objects: Objects, work: Callable[[Data, Clock], Result]) -
 
 def _read(job: Job, objects: Objects) -> Data:
     seconds = (job.time or DEFAULT_SECONDS) if job.is_timed else None
-    source, scratch = objects.source(job.data), job.out / WORK
-    return read_data(source, scratch, job.train_images, seconds, job.reads_labels, job.is_balanced)
+    return read_data(
+        objects.source(job.data),
+        job.scratch,
+        train_images=job.train_images,
+        seconds=seconds,
+        labels=job.reads_labels,
+        balanced=job.is_balanced,
+    )
 
 
 def training_views(
@@ -55,7 +61,7 @@ def training_views(
 ) -> Views:
     """Once the disk is known to hold them."""
     team.from_leader((framing, augment, data.sampled))
-    views = Views(data.train, framing, augment, job.seed, job.out)
+    views = Views(data.train, framing, augment, job.seed, job.scratch)
     if not trains:
         return views
     needed, free = views.bytes_needed(), shutil.disk_usage(job.out).free
@@ -80,7 +86,7 @@ def _help(job: Job, objects: Objects) -> Result:  # type: ignore[type-var]
                 name = read_description(folder).architecture
             if ".py:" in name:  # The classes of a user's file must be known before they arrive.
                 build(name, pretrained=False)
-        scratch = work if (work := job.out / WORK).is_dir() else None  # It may be elsewhere.
+        scratch = job.scratch if job.scratch.is_dir() else None  # It may be elsewhere.
         train = read_train(objects.source(job.data), scratch, sampled, job.reads_labels)
         result: Result = help_train(Views(train, framing, augment, job.seed, scratch))
     return result

@@ -107,7 +107,8 @@ class RunState:
         return check_teacher(self.files["teacher"].model, images, self.teacher.assumed)
 
     def prepare_teacher(self, options: Distill, clock: Clock) -> Teacher | None:
-        return prepare_teacher(self.tutor, self.views, options, clock, self.recipe.out, self.device)
+        scratch = self.recipe.scratch
+        return prepare_teacher(self.tutor, self.views, options, clock, scratch, self.device)
 
     def note_teaching(self, teacher: Teacher | None) -> None:
         """What a reader must know of how the student that ships was taught."""

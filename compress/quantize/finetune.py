@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -59,7 +58,7 @@ class Simulated(Interpreter):
 
 
 def fine_tune(
-    graph: Graph, original: Network, views: Views, steps: int | None, clock: Clock, scratch: Path
+    graph: Graph, original: Network, views: Views, steps: int | None, clock: Clock
 ) -> tuple[Graph, int]:
     """The graph after its float original has taught it, and the steps that it took."""
     options = Distill(
@@ -70,7 +69,7 @@ def fine_tune(
         steps=steps,
         views=0,
     )
-    teacher = prepare_teacher(original, views, options, clock, scratch)
+    teacher = prepare_teacher(original, views, options, clock)
     student = replace(original, module=Simulated(graph), plans=())
     trained, explicit = distill(teacher, student, views, options, clock, most_epochs=MOST_EPOCHS)
     assert isinstance(trained.network.module, Simulated) and explicit.steps

@@ -79,9 +79,7 @@ class Quantizer:
         before = min(integer, key=lambda each: each.form.val_drop)
         graph, form = taking_floats(Graph.read(before.model)), before.form
         try:
-            graph, taken = fine_tune(
-                graph, self.file.network, self.views, steps, clock, self.recipe.out
-            )
+            graph, taken = fine_tune(graph, self.file.network, self.views, steps, clock)
         except StageError as error:
             if steps or team.size() > 1:
                 raise

@@ -24,6 +24,6 @@ def find_assistant(
     for origin in origins:
         network = origin.network
         cheap = latency(network.structure.layers) <= affordable
-        if origin.name and network.can_answer and cheap and val.judge(network).drop <= allowed:
+        if origin.is_ready and cheap and val.judge(network).drop <= allowed:
             return origin
     return None

@@ -37,6 +37,11 @@ class Origin:
     penalty: float = 0  # the points which that precision costs
     starts: dict[int, "Start"] = field(default_factory=dict)
 
+    @property
+    def is_ready(self) -> bool:
+        """Whether it is another network than the teacher, and knows the classes as it is."""
+        return bool(self.name) and self.network.can_answer
+
     def __str__(self) -> str:
         return self.name or "the teacher"
 

@@ -132,8 +132,7 @@ def _filling_start(
         return None
     filling = (side for side in sides if shop.whole_ms(origin, side) >= most_ms)
     start = shop.scout(origin, next(filling, sides[-1]))
-    wanted = min(sides[-1], HEADROOM * start.side * (most_ms / start.ms) ** 0.5)
-    side = nearest_side(origin.network, wanted)
+    side = nearest_side(origin.network, HEADROOM * start.side * (most_ms / start.ms) ** 0.5)
     return start.at(min(max(side or start.side, start.side), sides[-1]))
 
 

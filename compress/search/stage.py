@@ -26,6 +26,8 @@ DEEPEST_CUT, SLIGHTEST_CUT = 0.5, 0.86
 # A network's first channels cost almost nothing to lose, and verdicts are too noisy to creep up on.
 FIRST_CUT = 0.66
 FORESEEN_CUT = 0.75  # After a deeper one, the latency model may be several percent out.
+SAFE_FIT = 0.98  # of a limit, since the final timing will differ a little
+DEEPEST_FIT = 0.25
 
 
 class Finalist(NamedTuple):
@@ -50,8 +52,7 @@ def search(
         _descend(shop, racers, clock)
         # When time is short, a candidate that needs no training may still beat the teacher.
         for origin in origins:
-            is_ready = origin.name and origin.network.can_answer
-            if is_ready and not any(_holds(shop.budget, each) for each in shop.students):
+            if origin.is_ready and not any(_holds(shop.budget, each) for each in shop.students):
                 shop.enter_uncut(origin)
     return _final(shop)
 
@@ -60,9 +61,7 @@ def _descend(shop: Workshop, racers: list[Student], clock: Clock) -> None:
     """Cut as far as the spare accuracy promises; after a miss, train on, or step back."""
     budget = shop.budget
     parent = anchor = racers[0]  # The anchor is the student to step back to.
-    keep = _affordable_cut(budget.spare(parent.standing.verdict, trained_out=False) / 2)
-    if keep < 1 and not parent.began_pruned:
-        keep = min(keep, FIRST_CUT)
+    keep = _first_cut(budget, racers)
     if parent.began_pruned and not _holds(budget, parent):
         anchor = shop.unpruned(parent)
         if not budget.within_reach(parent.standing):
@@ -71,8 +70,10 @@ def _descend(shop: Workshop, racers: list[Student], clock: Clock) -> None:
         if not clock.left:
             return
         parent = shop.carry_on(parent, keep, clock.part(1 / remaining))
-        if not (anchor.losses or _holds(budget, anchor)):
-            anchor = parent  # Going back to an untrained miss would only throw training away.
+        if not (anchor.losses or budget.within_reach(anchor.standing)):
+            anchor = (
+                parent  # Going back to an untrained, clear miss would only throw training away.
+            )
         verdict, ms, _ = parent.standing
         spare = budget.spare(verdict)
         # More training may make up a near miss, unless it has just failed to.
@@ -89,6 +90,21 @@ def _descend(shop: Workshop, racers: list[Student], clock: Clock) -> None:
             larger := [racer for racer in racers if racer.standing.ms > 1.2 * ms]
         ):
             parent = anchor = min(larger, key=lambda racer: racer.standing.verdict.drop)
+
+
+def _first_cut(budget: Budget, racers: list[Student]) -> float:
+    """A bold one, unless the race has shown that little less of this network will do."""
+    leader, *others = racers
+    verdict = leader.standing.verdict
+    if any(
+        other.origin is leader.origin
+        and FIRST_CUT * leader.modelled_ms <= other.modelled_ms < leader.modelled_ms
+        and not budget.within_reach(other.standing)
+        for other in others
+    ):
+        return _affordable_cut(budget.spare(verdict))
+    keep = _affordable_cut(budget.spare(verdict, trained_out=False) / 2)
+    return keep if keep == 1 or leader.began_pruned else min(keep, FIRST_CUT)
 
 
 def _step_back(missed: Student, anchor: Student) -> float:
@@ -125,9 +141,7 @@ def _cut_to_fit(shop: Workshop, student: Student) -> float:
     """The share of itself that it may keep, by measurement."""
     shop.measure(student)
     excess = min(shop.budget.excess(shop.standing(variant)) for variant in student.variants)
-    return (
-        1 if excess <= 0.98 else max(0.25, FILL / excess)
-    )  # The final timing will differ a little.
+    return 1 if excess <= SAFE_FIT else max(DEEPEST_FIT, FILL / excess)
 
 
 def _final(shop: Workshop) -> Finalist:

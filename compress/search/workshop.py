@@ -10,6 +10,7 @@ from compress import journal, progress
 from compress.clock import Clock
 from compress.data.source import names_of
 from compress.data.views import Views
+from compress.distill.blend import blended
 from compress.distill.stage import distill
 from compress.distill.teacher import Teacher
 from compress.export.stage import Exported, export_checked
@@ -19,6 +20,7 @@ from compress.recipe import Distill, Recipe, Round, Shrink
 from compress.search.budget import Budget, Standing, merit
 from compress.search.latency import LatencyModel
 from compress.search.origins import Origin, Start, nearest_side, scout
+from compress.search.referee import Verdict
 from compress.search.student import BYTES_A_PARAMETER, Student
 from compress.search.validation import Validation
 from compress.shrink.plan import Plan
@@ -36,6 +38,7 @@ GUTTED = 25  # points from which even the first layers must learn again
 # Long training adds up to this share to what a heat of so many steps gained; more after fewer.
 HOPE, HEAT_STEPS = 0.3, 80
 SPOILT = 0.05  # Training that adds this share to the errors is undone.
+HALF_WAY, NEARLY_RIGHT = 0.5, 0.6  # If training leaves this share of the errors, a blend may win.
 
 
 @dataclass
@@ -164,13 +167,14 @@ class Workshop:
             clock,
             self.device,
         )
-        verdict = self.val.judge(trained.network)
+        network, verdict, blend = self._best_blend(untrained, trained.network)
+        done = {"steps": len(trained.losses), "blend": blend, **plan}
         gained = max(0, untrained.verdict.drop - verdict.drop)
         hope = HOPE * gained * math.sqrt(HEAT_STEPS / len(trained.losses))
         student = replace(
             untrained,
-            network=trained.network,
-            rounds=[*earlier, latest.model_copy(update={"steps": len(trained.losses), **plan})],
+            network=network,
+            rounds=[*earlier, latest.model_copy(update=done)],
             losses=untrained.losses + trained.losses,
             verdict=verdict._replace(hope=hope),
         )
@@ -183,6 +187,14 @@ class Workshop:
             f"a soft drop of {verdict.drop:z.1f}, at most {verdict.bound:z.1f}"
         )
         return student
+
+    def _best_blend(self, untrained: Student, trained: Network) -> tuple[Network, Verdict, float]:
+        verdict = self.val.judge(trained)
+        if verdict.error > NEARLY_RIGHT * untrained.verdict.error:
+            between = blended(untrained.network, trained, HALF_WAY)
+            if (other := self.val.judge(between)).error < verdict.error:
+                return between, other, HALF_WAY
+        return trained, verdict, 1
 
 
 def _hollow_gates(network: Network) -> list[str]:

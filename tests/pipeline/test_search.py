@@ -10,6 +10,7 @@ from support import measure_by_macs
 
 import compress
 from compress import clock
+from compress.distill.blend import blended
 from compress.search import stage
 from compress.search.referee import Verdict
 from compress.search.workshop import Workshop
@@ -44,6 +45,19 @@ def test_offline_it_says_so_shrinks_the_teacher_and_replays(search, tmp_path, mo
 
     recipe = yaml.safe_load((tmp_path / "run" / "recipe.yaml").read_text())
     assert len(recipe["rounds"]) > 1 and not recipe.keys() & {"search", "time"}
+    compress.run(tmp_path / "run" / "recipe.yaml", out=tmp_path / "again")
+    first, again = ((tmp_path / name / "model.onnx").read_bytes() for name in ("run", "again"))
+    assert first == again
+
+
+def test_a_blended_round_replays(search, tmp_path, monkeypatch):
+    def always_blend(shop, untrained, trained):
+        between = blended(untrained.network, trained, 0.75)
+        return between, shop.val.judge(between), 0.75
+
+    monkeypatch.setattr(Workshop, "_best_blend", always_blend)
+    report = search("prune", size="20KB", precision="float32")
+    assert 0.75 in [turn["blend"] for turn in report.recipe["rounds"]]
     compress.run(tmp_path / "run" / "recipe.yaml", out=tmp_path / "again")
     first, again = ((tmp_path / name / "model.onnx").read_bytes() for name in ("run", "again"))
     assert first == again

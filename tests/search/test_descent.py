@@ -22,17 +22,19 @@ class Shop:
     def __init__(self, edge, slope):
         self.edge, self.slope, self.students = edge, slope, []
 
-    def student(self, ms, hope=0, pruned=False):
+    def student(self, ms, hope=0, pruned=False, origin="leader", losses=({},)):
         bound = 1 + self.slope * math.log2(self.edge / ms)
         verdict = Verdict(top1=0, error=5, drop=bound - 0.5, bound=bound, hope=hope)
         standing = Standing(verdict, ms, 1)
-        return SimpleNamespace(standing=standing, modelled_ms=ms, began_pruned=pruned, losses=[{}])
+        return SimpleNamespace(
+            origin=origin, standing=standing, modelled_ms=ms, began_pruned=pruned, losses=losses
+        )
 
     def unpruned(self, racer):
         return self.student(2)
 
     def carry_on(self, student, keep, clock):
-        self.students.append(self.student(keep * student.modelled_ms))
+        self.students.append(self.student(keep * student.modelled_ms, origin=student.origin))
         return self.students[-1]
 
     @property
@@ -53,3 +55,16 @@ def test_a_start_that_was_cut_too_far_is_cut_again_more_mildly(edge, slope):
     shop = Shop(edge, slope)
     _descend(shop, [shop.student(1, pruned=True)], Clock())
     assert shop.fastest_that_holds < 1.25 * edge
+
+
+def test_no_cut_goes_past_a_smaller_racer_of_the_same_network_that_missed():
+    shop = Shop(edge=0.95, slope=3)
+    _descend(shop, [shop.student(1), shop.student(0.75)], Clock())
+    assert min(student.modelled_ms for student in shop.students) > 0.75
+
+
+def test_after_a_miss_it_returns_to_an_untrained_leader_that_was_close():
+    shop = Shop(edge=1.03, slope=3)
+    leader, slower = shop.student(1, losses=()), shop.student(1.5, origin="slower")
+    _descend(shop, [leader, slower], Clock())
+    assert {student.origin for student in shop.students} == {"leader"}
