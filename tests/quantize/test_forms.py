@@ -179,12 +179,12 @@ def test_rounding_errors_cancel_on_correlated_inputs(monkeypatch):
     assert np.abs(plain.mean((0, 2, 3))).max() < 0.2 * plain.std()  # The bias took the mean.
 
 
-def test_training_mends_a_damaged_integer_graph(teacher, views, converter, tmp_path):
+def test_training_mends_a_damaged_integer_graph(teacher, views, converter):
     graph = Graph.read(converter.convert("int8").model)
     steps = graph.constants["3.conv2.weight/q"]
     noise = np.random.default_rng(0).integers(-30, 31, steps.shape)
     graph.store("3.conv2.weight/q", (steps + noise).clip(-64, 64), np.int8)
-    trained, taken = fine_tune(graph, teacher, views, 120, Clock(), tmp_path)
+    trained, taken = fine_tune(graph, teacher, views, 120, Clock())
 
     x = views.render(range(1000, 1064), teacher.preprocess)
     exact, x = teacher.logits(x).numpy(), x.contiguous().numpy()

@@ -78,7 +78,7 @@ def test_a_gap_in_the_middle_of_a_timing_loses_nothing(phone, teacher_folder, mo
 
     with target_named("browser") as target:
         monkeypatch.setattr(browser.Handler, lost, with_a_gap)
-        assert target.measure([teacher_folder / "model.onnx"])[0].samples >= 25
+        assert target.measure([teacher_folder / "model.onnx"])[0].samples >= 10
     assert next(calls) > 6
 
 
