@@ -35,6 +35,7 @@ class Variant:
 
     model: bytes
     logits: np.ndarray  # on val
+    exact: np.ndarray  # those of the float model
     form: Form
 
 
@@ -156,7 +157,7 @@ class Quantizer:
             operators=operator_counts(model) if converted.integer_share else {},
             qat_steps=qat_steps,
         )
-        return Variant(model, logits, form)
+        return Variant(model, logits, original, form)
 
 
 def fastest(variants: Sequence[Variant]) -> Variant:

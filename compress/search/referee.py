@@ -1,10 +1,11 @@
 """Judging candidates against the teacher on `val`, by a steadier signal than top-1."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from compress.data.splits import Split
+from compress.quantize.forms import expected_drop
 from compress.report.accuracy import Z, balancing_weights, compare
 
 SHARPNESS = 2  # At 1, a calibrated model's soft error would be half as large again as its error.
@@ -17,6 +18,11 @@ class Verdict(NamedTuple):
     drop: float  # that, less the teacher's
     bound: float  # the drop with the margin added: what must be within the budget
     hope: float = 0  # the points that longer training should bring
+
+    def worse_by(self, points: float) -> Self:
+        return self._replace(
+            error=self.error + points, drop=self.drop + points, bound=self.bound + points
+        )
 
 
 class Referee:
@@ -49,12 +55,26 @@ class Referee:
             bound=drop.points + self.margin * (drop.high - drop.points) / Z,
         )
 
+    def judge_rounded(self, logits: np.ndarray, exact: np.ndarray) -> Verdict:
+        """The verdict on `exact`, and what rounding noise of this size costs on average.
+
+        Which close calls the noise happens to turn on val is luck, and would decide between forms.
+        """
+        scale = self._fitted_scale(exact)
+        cost = expected_drop(scale * logits, scale * exact)
+        return self.judge(exact).worse_by(cost)._replace(top1=self.judge(logits).top1)
+
     def _soft_right(self, logits: np.ndarray) -> np.ndarray:
-        # Scaled to fit the labels best, or an overconfident model would seem the better one.
-        logits = (logits - logits.max(axis=1, keepdims=True)) / (logits.std(axis=1).mean() + 1e-12)
         own = logits[np.arange(len(logits)), self.targets]
-        scale = min(
-            SCALES, key=lambda s: self.weights @ (np.log(np.exp(s * logits).sum(1)) - s * own)
-        )
         others = np.where(np.arange(logits.shape[1]) == self.targets[:, None], -np.inf, logits)
-        return (1 + np.tanh(SHARPNESS * scale * (own - others.max(axis=1)) / 2)) / 2
+        margins = self._fitted_scale(logits) * (own - others.max(axis=1))
+        return (1 + np.tanh(SHARPNESS * margins / 2)) / 2
+
+    def _fitted_scale(self, logits: np.ndarray) -> float:
+        """The one that fits the labels best, or an overconfident model would seem the better."""
+        logits = logits - logits.max(axis=1, keepdims=True)
+        own = logits[np.arange(len(logits)), self.targets]
+        scales = SCALES / (logits.std(axis=1).mean() + 1e-12)
+        return float(
+            min(scales, key=lambda s: self.weights @ (np.log(np.exp(s * logits).sum(1)) - s * own))
+        )

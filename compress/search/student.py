@@ -39,10 +39,7 @@ class Student:
     @property
     def standing(self) -> Standing:
         """Estimated, in the precision that served its origin best."""
-        cost = self.origin.penalty
-        verdict = self.verdict._replace(
-            drop=self.verdict.drop + cost, bound=self.verdict.bound + cost
-        )
+        verdict = self.verdict.worse_by(self.origin.penalty)
         return Standing(verdict, self.modelled_ms * self.origin.speed, estimated_mb(self.network))
 
     @property

@@ -129,9 +129,13 @@ class Workshop:
         return Quantizer(file, self.views, self.val.images, self.target, self.recipe)
 
     def standing(self, variant: Variant) -> Standing:
-        return Standing(
-            self.val.referee.judge(variant.logits), variant.form.latency_ms, variant.form.size_mb
+        referee, form = self.val.referee, variant.form
+        verdict = (
+            referee.judge_rounded(variant.logits, variant.exact)
+            if form.accurate  # A larger error is more than noise, and must be measured.
+            else referee.judge(variant.logits)
         )
+        return Standing(verdict, form.latency_ms, form.size_mb)
 
     def _cut(self, parent: Student, cut: Shrink, keep: float) -> Student:
         allowances = [Allowance(self.latency.layer, keep * parent.modelled_ms)] if keep < 1 else []

@@ -38,6 +38,19 @@ def test_confidence_alone_earns_nothing(scale):
     assert referee.judge(scale * student) == pytest.approx(referee.judge(student))
 
 
+def test_rounding_is_charged_its_average_cost_and_not_its_luck():
+    measured, foreseen = [], []
+    for seed in range(60):
+        referee, exact, _ = trial(seed)
+        rounded = exact + 0.3 * np.random.default_rng(1000 + seed).normal(size=exact.shape)
+        before = referee.judge(exact).bound
+        measured.append(referee.judge(rounded).bound - before)
+        foreseen.append(referee.judge_rounded(rounded, exact).bound - before)
+    assert np.mean(foreseen) == pytest.approx(np.mean(measured), rel=0.3)
+    assert np.std(foreseen) < np.std(measured) / 2
+    assert referee.judge_rounded(exact, exact) == referee.judge(exact)
+
+
 def standing(drop, ms, mb=1.0, margin=0.5, hope=0):
     return Standing(
         Verdict(top1=0, error=8 + drop, drop=drop, bound=drop + margin, hope=hope), ms, mb
