@@ -1,6 +1,6 @@
 """The comparison with peers: run both sides, time every file in turns, tabulate and plot.
 
-    python benchmarks/compare.py DATA --out results/
+    python benchmarks/compare.py DATA --out results/ [--seeds N]
 
 It writes comparison.md and comparison.svg there. A run that has finished is not repeated. The exit
 status is 1 unless the product is within budget and twice as fast as the best peer.
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from goals import run_case
+from goals import SEEDS, run_case
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
@@ -63,8 +63,8 @@ class Comparison:
         return fmean(self.best_peer.ms / each.ms for each in self.ours)
 
 
-def compare(task: str, data: Path, results: Path) -> Comparison:
-    runs = list(run_case(f"{task}-auto", data, results))
+def compare(task: str, data: Path, results: Path, seeds: int) -> Comparison:
+    runs = list(run_case(f"{task}-auto", data, results, seeds))
     files = {"teacher": runs[0] / "teacher.onnx"}
     files |= {f"edge-compress, seed {seed}": run / "model.onnx" for seed, run in enumerate(runs)}
     for peer in TASKS[task].peers:
@@ -78,8 +78,16 @@ def compare(task: str, data: Path, results: Path) -> Comparison:
     answers = {name: model.logits(images.val.files) for name, model in models.items()}
     labels = tuple(models["teacher"].labels)
     referee = Referee(images.val, labels, answers["teacher"], Search().margin, balanced=False)
+
+    def verdict(name: str) -> Verdict:
+        """A peer's int8 file may also be judged as the search judges its own, if that helps it."""
+        verdicts = [referee.judge(answers[name])]
+        if (exact := answers.get(f"{name.partition(',')[0]}, float32")) is not None:
+            verdicts.append(referee.judge_rounded(answers[name], exact))
+        return min(verdicts, key=lambda each: each.bound)
+
     teacher, *others = (
-        Entry(name, time.p50, referee.judge(answers[name]), 100 * model.right(images.test).mean())
+        Entry(name, time.p50, verdict(name), 100 * model.right(images.test).mean())
         for (name, model), time in zip(
             models.items(), Cpu().measure([*files.values()]), strict=True
         )
@@ -121,9 +129,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--seeds", type=int, default=SEEDS)
     args = parser.parse_args()
 
-    results = [compare(name, args.data, args.out) for name, task in TASKS.items() if task.peers]
+    tasks = [name for name, task in TASKS.items() if task.peers]
+    results = [compare(name, args.data, args.out, args.seeds) for name in tasks]
     figure = Figure((9, 3.6), layout="constrained")
     for result, axes in zip(results, figure.subplots(1, len(results)), strict=True):
         plot(result, axes)

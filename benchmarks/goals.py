@@ -1,6 +1,6 @@
 """Run the product as a user would, and hold each result against its target.
 
-    python benchmarks/goals.py DATA --out results/ [--only CASE ...]
+    python benchmarks/goals.py DATA --out results/ [--only CASE ...] [--seeds N]
 
 docs/benchmarks.md says what DATA holds. The exit status is 1 if a target is missed.
 """
@@ -20,9 +20,10 @@ class Case(NamedTuple):
     task: str | None
     at_least: dict[str, float]
     at_most: dict[str, float]
-    seeds: int = 1
+    repeated: bool = False  # with each seed
 
 
+SEEDS = 3
 SEARCH_LIMITS = {"drop": 1, "seconds": 660, "memory_gb": 6}
 CASES = {
     "demo": Case("demo", None, {"speedup": 4}, {"drop": 1.5, "seconds": 180}),
@@ -35,18 +36,18 @@ CASES = {
     "flowers-prune-budget": Case(
         "run prune --max-drop 1", "flowers", {"speedup": 8}, SEARCH_LIMITS
     ),
-    "flowers-auto": Case("run", "flowers", {"speedup": 50}, SEARCH_LIMITS, seeds=3),
-    "imagenette-auto": Case("run", "imagenette", {"speedup": 40}, SEARCH_LIMITS, seeds=3),
+    "flowers-auto": Case("run", "flowers", {"speedup": 50}, SEARCH_LIMITS, repeated=True),
+    "imagenette-auto": Case("run", "imagenette", {"speedup": 40}, SEARCH_LIMITS, repeated=True),
     "cifar10-auto": Case("run", "cifar10", {"speedup": 4}, SEARCH_LIMITS),
     "fashion-mnist-auto": Case("run", "fashion-mnist", {"speedup": 4}, SEARCH_LIMITS),
 }
 
 
-def run_case(name: str, data: Path, results: Path) -> dict[Path, dict[str, float]]:
+def run_case(name: str, data: Path, results: Path, seeds: int) -> dict[Path, dict[str, float]]:
     """The figures of each seed's run, by its folder."""
     case, runs = CASES[name], {}
     flags = task_flags(case.task, data, results) if case.task else []
-    for seed in range(case.seeds):
+    for seed in range(seeds if case.repeated else 1):
         out = results / f"{name}-{seed}"
         cost = run_once([*COMMAND, *case.command.split(), *flags, "--seed", str(seed)], out)
         report = report_of(out)
@@ -60,11 +61,12 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--seeds", type=int, default=SEEDS)
     args = parser.parse_args()
 
     all_met = True
     for name in args.only:
-        case, runs = CASES[name], list(run_case(name, args.data, args.out).values())
+        case, runs = CASES[name], list(run_case(name, args.data, args.out, args.seeds).values())
         mean = {key: fmean(run[key] for run in runs) for key in runs[0]}
         missed = [key for key, limit in case.at_least.items() if mean[key] < limit]
         missed += [key for key, limit in case.at_most.items() if mean[key] > limit]
