@@ -9,8 +9,8 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 def keep_freed_memory() -> None:
     """Stop glibc from returning each large tensor to the kernel.
 
-    Otherwise every training step faults its activations in again, which is a third of a small
-    network's time.
+    Otherwise every batch faults its arrays in again, which is a third of a small network's time
+    in training, and a fifth in scoring.
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

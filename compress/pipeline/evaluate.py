@@ -9,6 +9,7 @@ from compress.data.read import labelled, list_data, read_data
 from compress.data.splits import Split
 from compress.errors import InputError
 from compress.export.runtime import Classifier, model_file
+from compress.pipeline.allocator import keep_freed_memory
 from compress.report.accuracy import Accuracy, accuracy
 
 
@@ -19,6 +20,7 @@ class Evaluation(Accuracy):
 
 def evaluate(model: str | Path, data: Any, split: str | None = None) -> Evaluation:
     """Score on `split`, or else test or val. One that the data lacks is drawn as `run` draws it."""
+    keep_freed_memory()
     classifier = Classifier(model_file(model))
     is_path = isinstance(data, str | Path)
     images = labelled(_images(Path(data).expanduser() if is_path else data, split), "of the")

@@ -13,6 +13,7 @@ from compress.data.source import Item, Source
 from compress.data.splits import UNLABELLED, Split
 from compress.errors import InputError, as_text
 from compress.export.runtime import Classifier, model_file, softmax
+from compress.pipeline.allocator import keep_freed_memory
 
 Picture = str | Path | Image.Image
 
@@ -27,6 +28,7 @@ def predict(
     model: str | Path, images: Picture | Iterable[Picture], top: int = 3
 ) -> list[Prediction]:
     """`images` are files, folders to search for them, or PIL images."""
+    keep_freed_memory()
     classifier = Classifier(model_file(model))
     given = [images] if isinstance(images, Picture) else images
     files = [source for at, image in enumerate(given) for source in _sources(image, at)]
