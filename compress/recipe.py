@@ -189,15 +189,15 @@ class ModelOptions(Options):
 
     weights: Location | None = option(None, "The model's checkpoint: safetensors or a state dict.")
     input_size: Count | None = option(None, "The size in pixels that the model takes.", le=2048)
-    resize: Annotated[list[Count], Listed, Field(min_length=1, max_length=2)] | None = option(
+    resize: Annotated[list[Count] | None, Field(min_length=1, max_length=2), Listed] = option(
         None, "The short side before the centre crop, or height,width to squash the picture to."
     )
     interpolation: Interpolation | None = option(None, "nearest, bilinear, bicubic or lanczos.")
-    mean: Annotated[list[float], Listed] | None = option(
+    mean: Annotated[list[float] | None, Listed] = option(
         None, "The model's normalisation mean, one value a channel, for pixels in 0..1."
     )
-    std: Annotated[list[Positive], Listed] | None = option(None, "Its standard deviation.")
-    classes: Annotated[list[str], Listed] | None = option(
+    std: Annotated[list[Positive] | None, Listed] = option(None, "Its standard deviation.")
+    classes: Annotated[list[str] | None, Listed] = option(
         None, "The model's class names in output order. Default: the data's, sorted."
     )
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from compress.errors import InputError
-from compress.recipe import Bench, Options, Recipe
+from compress.recipe import Listed, Options, Recipe
 
 Verb = Callable[..., None]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, alone on stdout.")]
@@ -17,7 +17,7 @@ Settings = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Set any key, such as distill.epochs=20."),
 ]
 NOT_FLAGS = {"format", "shrink", "distill", "rounds", "search", "train"}
-REPEATABLE: dict[type, set[str]] = {Recipe: {"teacher", "weights"}, Bench: {"target"}}
+FOR_EACH_TEACHER = {"teacher", "weights"}
 
 
 def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:
@@ -26,7 +26,8 @@ def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:
     They stay text, so that the schema checks them all and lists every error at once.
     """
     keys = [key for key in only or schema.model_fields if key not in NOT_FLAGS]
-    repeatable = set() if only else REPEATABLE.get(schema, set())
+    listed = {key for key in keys if Listed in schema.model_fields[key].metadata}
+    repeatable = listed | (FOR_EACH_TEACHER if schema is Recipe and not only else set())
     keys.sort(key=lambda key: not schema.model_fields[key].is_required())
 
     def flag(key: str) -> Parameter:
@@ -42,12 +43,17 @@ def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:
         kind = Annotated[bool | None if is_switch else text_kind | None, option]  # type: ignore[valid-type]
         return Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
 
+    def gathered(key: str, value: Any) -> Any:
+        if key in listed:
+            return ",".join(value)
+        return value[0] if key in repeatable and len(value) == 1 else value
+
     def decorate(verb: Verb) -> Verb:
         @wraps(verb)
         def with_flags(**given: Any) -> None:
             verb(
                 **{
-                    key: value[0] if key in repeatable and len(value) == 1 else value
+                    key: gathered(key, value)
                     for key, value in given.items()
                     if value is not None or key not in keys
                 }

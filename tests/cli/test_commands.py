@@ -50,6 +50,17 @@ def test_eval_and_predict(command, teacher_folder, photos):
     assert len(json.loads(command("predict", model, photos / "val", "--json")[1])) == 42
 
 
+def test_a_repeated_list_flag_keeps_every_value(command, teacher_folder, photos, tmp_path):
+    batches = "--batch", "1,2", "--batch", "3"
+    timed = json.loads(command("bench", teacher_folder, *batches, "--json")[1])
+    assert [row["conditions"]["batch"] for row in timed["models"]] == [1, 2, 3]
+
+    given = "--teacher", teacher_folder, "--data", photos, "--out", tmp_path, "--json"
+    lists = "--protect", "0", "--protect", "1", *("--std", "0.5") * 3
+    recipe = json.loads(command("run", "quantize", *given, *lists)[1])["recipe"]
+    assert (recipe["protect"], recipe["std"]) == (["0", "1"], [0.5] * 3)
+
+
 def test_inspect_says_what_can_be_cut_and_why_not(command):
     status, out, _ = command("inspect", "--teacher", "builtin:resnet20", "--json")
     found = json.loads(out)
