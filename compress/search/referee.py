@@ -49,7 +49,7 @@ class Referee:
         right = self._soft_right(logits)
         drop = compare(self.teacher, right, self.weights)
         return Verdict(
-            top1=100 * float(np.mean(logits.argmax(1) == self.targets)),
+            top1=self._top1(logits),
             error=100 * float(self.weights @ (1 - right)),
             drop=drop.points,
             bound=drop.points + self.margin * (drop.high - drop.points) / Z,
@@ -62,7 +62,10 @@ class Referee:
         """
         scale = self._fitted_scale(exact)
         cost = expected_drop(scale * logits, scale * exact)
-        return self.judge(exact).worse_by(cost)._replace(top1=self.judge(logits).top1)
+        return self.judge(exact).worse_by(cost)._replace(top1=self._top1(logits))
+
+    def _top1(self, logits: np.ndarray) -> float:
+        return 100 * float(np.mean(logits.argmax(1) == self.targets))
 
     def _soft_right(self, logits: np.ndarray) -> np.ndarray:
         own = logits[np.arange(len(logits)), self.targets]
