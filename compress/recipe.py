@@ -1,21 +1,33 @@
 """The recipe: the one source of options, their defaults and their documentation."""
 
-import re
 from abc import abstractmethod
-from collections.abc import Callable
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     field_validator,
     model_validator,
 )
+
+from compress.config.data import DataOptions
+from compress.config.fields import (
+    Count,
+    InputForm,
+    Listed,
+    Location,
+    Megabytes,
+    Milliseconds,
+    Options,
+    Positive,
+    Precision,
+    Seconds,
+    Share,
+    Weight,
+    option,
+)
+from compress.config.model import ModelOptions
 
 DEFAULT_MAX_DROP = 1.0
 DEFAULT_MIN_AGREEMENT = 95.0
@@ -27,57 +39,8 @@ MODEL_FORMS = (
 )
 
 
-def _quantity(example: str, **units: float) -> Callable[[Any], Any]:
-    """Reads text such as `example`. A bare number is in the unit whose factor is 1."""
-
-    def parse(value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        match = re.fullmatch(r"\s*(\d*\.?\d+)\s*([a-z]*)\s*", value.lower())
-        if not match or match[2] not in ("", *units):
-            raise ValueError(f"write a number and one of {', '.join(units)}, such as {example}")
-        return float(match[1]) * units.get(match[2], 1)
-
-    return parse
-
-
-def _listed(value: Any) -> Any:
-    """A flag gives a list as text with commas, and a list of one may be written bare."""
-    if isinstance(value, str):
-        return [item.strip() for item in value.split(",")]
-    return [value] if isinstance(value, int | float) else value
-
-
 def _each(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
-
-
-Positive = Annotated[float, Field(gt=0)]
-Share = Annotated[float, Field(gt=0, le=1)]
-Weight = Annotated[float, Field(ge=0)]
-Count = Annotated[int, Field(gt=0)]
-Location = Annotated[Path, AfterValidator(Path.expanduser)]
-Seconds = Annotated[Positive, BeforeValidator(_quantity("10m", s=1, m=60, min=60, h=3600))]
-Milliseconds = Annotated[Positive, BeforeValidator(_quantity("2ms", us=1e-3, ms=1, s=1e3))]
-Megabytes = Annotated[Positive, BeforeValidator(_quantity("1MB", kb=1e-3, mb=1, gb=1e3))]
-Listed = BeforeValidator(_listed)
-Precision = Literal["float32", "int8-weights", "mixed", "int8"]
-Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
-InputForm = Literal["float", "uint8"]
-
-
-class Options(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        defer_build=True,  # `--help` needs no validators.
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-    )
-
-
-def option(default: Any, description: str, **limits: Any) -> Any:
-    return Field(default, description=description, **limits)
 
 
 class Shrink(Options):
@@ -184,25 +147,7 @@ class Search(Options):
     margin: Weight = option(1, "Standard errors by which the drop on val must clear `max_drop`.")
 
 
-class ModelOptions(Options):
-    """What the user can say of a model, beyond its name."""
-
-    weights: Location | None = option(None, "The model's checkpoint: safetensors or a state dict.")
-    input_size: Count | None = option(None, "The size in pixels that the model takes.", le=2048)
-    resize: Annotated[list[Count] | None, Field(min_length=1, max_length=2), Listed] = option(
-        None, "The short side before the centre crop, or height,width to squash the picture to."
-    )
-    interpolation: Interpolation | None = option(None, "nearest, bilinear, bicubic or lanczos.")
-    mean: Annotated[list[float] | None, Listed] = option(
-        None, "The model's normalisation mean, one value a channel, for pixels in 0..1."
-    )
-    std: Annotated[list[Positive] | None, Listed] = option(None, "Its standard deviation.")
-    classes: Annotated[list[str] | None, Listed] = option(
-        None, "The model's class names in output order. Default: the data's, sorted."
-    )
-
-
-class Job(ModelOptions):
+class Job(DataOptions, ModelOptions):
     """What `run` and `teach` share."""
 
     format: Literal[1] = option(1, "The version of this file format.")
@@ -266,6 +211,10 @@ class Recipe(Job):
         None, "The teacher's checkpoint, safetensors or a state dict; for an ensemble, one each."
     )
     labels: bool = option(True, "Take folders' names and label columns as the images' classes.")
+    trust_teacher: bool = option(
+        False,
+        "Skip the trial of preprocessing, and go on even if the teacher looks broken.",
+    )
     keep_classes: bool = option(False, "Keep the teacher's classes that the data lacks.")
     student: str | None = option(None, "Another network to start from, in place of the teacher.")
     student_weights: Location | None = option(None, "The student's checkpoint.")

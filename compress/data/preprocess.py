@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel
 
+from compress.config.fields import Interpolation
 from compress.data.decode import decode
 from compress.data.source import Source
-from compress.recipe import Interpolation
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)

@@ -1,0 +1,1 @@
+"""The schema of the options that users give."""

@@ -1,0 +1,57 @@
+"""The base class of all options, and the types of their values."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+
+def _quantity(example: str, **units: float) -> Callable[[Any], Any]:
+    """Reads text such as `example`. A bare number is in the unit whose factor is 1."""
+
+    def parse(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        match = re.fullmatch(r"\s*(\d*\.?\d+)\s*([a-z]*)\s*", value.lower())
+        if not match or match[2] not in ("", *units):
+            raise ValueError(f"write a number and one of {', '.join(units)}, such as {example}")
+        return float(match[1]) * units.get(match[2], 1)
+
+    return parse
+
+
+def _listed(value: Any) -> Any:
+    """A flag gives a list as text with commas, and a list of one may be written bare."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    return [value] if isinstance(value, int | float) else value
+
+
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(gt=0)]
+Location = Annotated[Path, AfterValidator(Path.expanduser)]
+Seconds = Annotated[Positive, BeforeValidator(_quantity("10m", s=1, m=60, min=60, h=3600))]
+Milliseconds = Annotated[Positive, BeforeValidator(_quantity("2ms", us=1e-3, ms=1, s=1e3))]
+Megabytes = Annotated[Positive, BeforeValidator(_quantity("1MB", kb=1e-3, mb=1, gb=1e3))]
+Listed = BeforeValidator(_listed)
+Precision = Literal["float32", "int8-weights", "mixed", "int8"]
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
+InputForm = Literal["float", "uint8"]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        defer_build=True,  # `--help` needs no validators.
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+    )
+
+
+def option(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
