@@ -3,13 +3,15 @@
 import json
 import logging
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 import torch
 from onnx_ir.passes import common as passes
-from onnxscript import rewriter
+from onnxscript import opset18, rewriter
 
 from compress.errors import InputError, StageError
 from compress.export.editing import Graph
@@ -79,6 +81,9 @@ def _convert(network: Network) -> ir.Model:
                 output_names=["logits"],
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
                 opset_version=OPSET,
+                custom_translation_table={
+                    torch.ops.aten.adaptive_max_pool2d.default: _adaptive_max_pool
+                },
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -89,6 +94,24 @@ def _convert(network: Network) -> ir.Model:
         ) from error
     assert program
     return program.model
+
+
+def _adaptive_max_pool(x: Any, output_size: Sequence[int]) -> Any:
+    """Translate an adaptive max pool, which PyTorch's exporter refuses if its windows are uneven.
+
+    Along such an axis the windows are laid side by side, each padded with its own last element.
+    """
+    kernel = []
+    for axis, size, count in zip((2, 3), x.shape[2:], output_size, strict=True):
+        edges = np.arange(count + 1) * size
+        starts, ends = edges[:-1] // count, -(-edges[1:] // count)
+        kernel.append(int((ends - starts).max()))
+        if size % count:
+            places = np.minimum(starts[:, None] + np.arange(kernel[-1]), ends[:, None] - 1)
+            indices: Any = opset18.Constant(value_ints=places.ravel().tolist())
+            x = opset18.Gather(x, indices, axis=axis)
+    # The indices suit even windows only. A classifier has no use for them, so they are pruned.
+    return opset18.MaxPool(x, kernel_shape=kernel, strides=kernel)
 
 
 class _GlobalPool(rewriter.RewriteRuleClassBase):

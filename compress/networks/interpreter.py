@@ -17,7 +17,7 @@ from compress.export.editing import Graph, Node
 Visit = Callable[[str, Tensor], None]
 # These only move the values of their first input about.
 MOVES = {"Slice", "Gather", "Split", "Squeeze", "Unsqueeze", "Expand", "Tile", "Pad"}
-MOVES |= {"SpaceToDepth", "DepthToSpace"}
+MOVES |= {"SpaceToDepth", "DepthToSpace", "GatherND", "GatherElements"}
 
 
 class Interpreter(nn.Module):
@@ -158,6 +158,7 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
         x, weight.shape, weight, bias, epsilon
     ),
     "LeakyRelu": lambda x, alpha=0.01: F.leaky_relu(x, alpha),
+    "Log": torch.log,
     "MatMul": torch.matmul,
     "MaxPool": _max_pool,
     "Mul": torch.mul,
@@ -176,4 +177,5 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Sum": lambda *parts: reduce(torch.add, parts),
     "Tanh": torch.tanh,
     "Transpose": lambda x, perm=None: x.permute(perm or [*reversed(range(x.ndim))]),
+    "Where": torch.where,
 }
