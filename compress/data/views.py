@@ -8,6 +8,7 @@ the second its mirror, and later rounds are random crops.
 
 import math
 from collections.abc import Iterable
+from copy import copy
 from pathlib import Path
 from random import Random
 
@@ -49,6 +50,13 @@ class Views:
     def identity(self) -> list[object]:
         """All that its pictures depend on, besides the data."""
         return [self.framing, self.augment, self.seed]
+
+    def zoomed(self, area: float) -> "Views":
+        """Return views that show the central `area` of these, from the same decoded pictures."""
+        views = copy(self)
+        enlarged = self.framing.at(round(min(self.framing.size) / math.sqrt(area)))
+        views.framing = self.framing.model_copy(update={"resize": enlarged.resize})
+        return views
 
     def bytes_needed(self) -> int:
         return self._store.bytes_needed()
