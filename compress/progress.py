@@ -6,8 +6,15 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TypeVar
 
+from compress.errors import as_text
+
 Item = TypeVar("Item")
 Update = Callable[[float], None]
+
+
+def printable(message: str) -> str:
+    """Return the message with every control character escaped, except its line breaks."""
+    return "\n".join(map(as_text, message.split("\n")))
 
 
 class Watcher:
@@ -21,7 +28,7 @@ class Watcher:
 
     def announce(self, message: str) -> None:
         """What the user must act on is shown even when no one watches."""
-        print(message, file=sys.stderr)
+        print(printable(message), file=sys.stderr)
 
 
 _SILENT = Watcher()

@@ -14,9 +14,10 @@ from compress.pipeline.folder import write_run
 from compress.pipeline.measure import measure_stages
 from compress.pipeline.recipes import replayable
 from compress.pipeline.state import RunState
-from compress.report.accuracy import balancing_weights, compare
-from compress.report.judge import check_budget, collapsed_classes
-from compress.report.page import report_page
+from compress.report.accuracy import score_interval
+from compress.report.judge import collapsed_classes, judge, metric_weights, unrecognised_classes
+from compress.report.page import disagreements_page, report_page
+from compress.report.privacy import Redactor, forwardable, map_strings
 from compress.report.schema import Disagreement, Report, Stage
 
 CURVE_POINTS = 100
@@ -29,15 +30,21 @@ def publish(state: RunState) -> Report:
     shown = differing[:: max(1, len(differing) // PICTURES)][:PICTURES]
     report = _report(state, stages, guesses, shown)
     teacher, *_, final = state.files.values()
-    recipe_yaml = yaml.safe_dump(report.recipe, sort_keys=False, allow_unicode=True)
+    recipe = state.recipe
+    public = forwardable(report, Redactor(recipe))
     files = {
         "model.onnx": final.model,
         "teacher.onnx": teacher.model,
-        "recipe.yaml": recipe_yaml.encode(),
-        "report.html": report_page(report, recipe_yaml, state.data.test.take(shown).files).encode(),
+        "recipe.yaml": yaml.safe_dump(
+            replayable(recipe), sort_keys=False, allow_unicode=True
+        ).encode(),
+        "report.html": report_page(public).encode(),
+        "disagreements.html": disagreements_page(
+            report, state.data.test.take(shown).files
+        ).encode(),
         **network_files(final.network),
     }
-    write_run(state.recipe.out, files, report.model_dump_json(indent=2))
+    write_run(recipe.out, files, public.model_dump_json(indent=2))
     return report
 
 
@@ -48,14 +55,15 @@ def _report(
     labels = state.teacher.labels
     right = [each == data.test.targets(labels) for each in guesses]
     teacher, final = stages[0], stages[-1]
-    weights = balancing_weights(data.test.names) if recipe.is_balanced else None
-    drop = compare(right[0], right[-1], weights)
-    budget = check_budget(recipe, drop, final)
+    drop = score_interval(right[0], right[-1], metric_weights(recipe, data.test))
+    verdict = judge(recipe, data.test, drop, teacher, final, len(labels))
 
     usual = 0 if state.labelled else drop.points  # Against its own answers a teacher scores 100.
-    notes = [*progress.notes(), *collapsed_classes(data.test, right[0], right[-1], usual)]
-    if (recipe.out / "bundle").exists():
-        notes.append("bundle/ holds an earlier model. Run `edge-compress export --overwrite`.")
+    notes = [
+        *progress.notes(),
+        *unrecognised_classes(data.test, right[0]),
+        *collapsed_classes(data.test, right[0], right[-1], usual),
+    ]
     credits = dict.fromkeys(file.network.credit for file in state.files.values())
     notes += [f"Pretrained weights: {credit}." for credit in credits if credit]
     if len({bool(form.integer_share) for form in state.forms}) > 1:
@@ -64,16 +72,20 @@ def _report(
             "WebAssembly differ most in their integer kernels."
         )
     return Report(
-        out=str(recipe.out),
+        out=as_text(recipe.out),
         speedup=teacher.latency.p50 / final.latency.p50,
         smaller=teacher.size_mb / final.size_mb,
         labelled=state.labelled,
         drop=drop,
-        within_budget=all(check.met for check in budget),
-        budget=budget,
+        outcome=verdict.outcome,
+        verdict=verdict.line,
+        within_budget=all(check.met for check in verdict.checks),
+        budget=verdict.checks,
         stages=stages,
         forms=state.forms,
-        candidates=state.candidates,
+        candidates=[
+            each.model_copy(update={"origin": as_text(each.origin)}) for each in state.candidates
+        ],
         conditions=target.conditions(),
         images={"train": len(data.train), "val": len(data.val), "test": len(data.test)},
         widths=_widths(state.start, state.latest.network) if state.start else {},
@@ -87,8 +99,8 @@ def _report(
             for at in shown
         ],
         losses=_curves(state.losses),
-        notes=notes,
-        recipe=replayable(recipe),
+        notes=list(map(progress.printable, notes)),
+        recipe=map_strings(as_text, replayable(recipe)),
         seconds=state.clock.elapsed,
     )
 

@@ -1,28 +1,30 @@
 """The pages that `run` and `bench` write: each one file, which needs no network."""
 
-import base64
 import csv
 import warnings
 from collections.abc import Sequence
-from io import BytesIO, StringIO
+from io import StringIO
+from pathlib import Path
 from typing import Any
 
+import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from PIL import ImageOps
 
-from compress.data.decode import decode
 from compress.data.source import Source
 from compress.report import benchmark, charts, tables
 from compress.report.benchmark import Benchmark
 from compress.report.schema import Report
 
-THUMBNAIL = 160
+
+def report_page(report: Report) -> str:
+    recipe_yaml = yaml.safe_dump(report.recipe, sort_keys=False, allow_unicode=True)
+    return _render("report", report=report, recipe_yaml=recipe_yaml)
 
 
-def report_page(report: Report, recipe_yaml: str, pictures: Sequence[Source]) -> str:
-    """`pictures` are those of the report's disagreements."""
-    thumbnails = list(map(_thumbnail, pictures))
-    return _render("report", report=report, recipe_yaml=recipe_yaml, thumbnails=thumbnails)
+def disagreements_page(report: Report, pictures: Sequence[Source]) -> str:
+    """Return a page that links to the pictures of the report's disagreements, and embeds none."""
+    links = [each.absolute().as_uri() if isinstance(each, Path) else None for each in pictures]
+    return _render("disagreements", report=report, links=links)
 
 
 def benchmark_files(result: Benchmark) -> dict[str, str]:
@@ -51,12 +53,6 @@ def _render(name: str, **values: Any) -> str:
         return environment.get_template(f"{name}.html.jinja").render(
             tables=tables, charts=charts, **values
         )
-
-
-def _thumbnail(file: Source) -> str:
-    picture = ImageOps.fit(decode(file, at_least=THUMBNAIL), (THUMBNAIL, THUMBNAIL))
-    picture.save(content := BytesIO(), "JPEG", quality=80, comment="")
-    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
 def _as_text(value: Any) -> Any:

@@ -9,6 +9,8 @@ from compress.report.accuracy import Accuracy, Drop
 from compress.targets.target import Conditions
 from compress.targets.timing import Latency
 
+Outcome = Literal["proven", "likely", "missed", "no evidence"]
+
 
 class Stage(Accuracy):
     """One exported file, scored on `test`."""
@@ -57,7 +59,7 @@ class Candidate(BaseModel):
 
 
 class Disagreement(BaseModel):
-    file: str
+    file: str | None  # None in report.json, which names no picture
     label: str
     teacher: str
     student: str
@@ -74,12 +76,14 @@ class Check(BaseModel):
 
 
 class Report(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     out: str
     speedup: float
     smaller: float
     labelled: bool  # If not, every accuracy is agreement with the teacher.
     drop: Drop
+    outcome: Outcome | None  # None if accuracy had no budget, and no other limit was missed
+    verdict: str  # the outcome and its reason, in one line
     within_budget: bool
     budget: list[Check]
     stages: list[Stage]  # the teacher first, the file that ships last
@@ -99,7 +103,8 @@ class Report(BaseModel):
         return next(form for form in self.forms if form.chosen)
 
     @property
-    def verdict(self) -> str:
+    def summary(self) -> str:
+        """The gain, and what it cost."""
         drop = self.drop
         metric = "mean recall" if self.recipe["metric"] == "balanced" else "top-1"
         gain = f"{self.speedup:.1f}x the teacher's speed and {self.smaller:.1f}x smaller"

@@ -3,16 +3,10 @@
 from pathlib import PurePath
 from typing import NamedTuple
 
-from compress.report.schema import Check, Form, Report
+from compress.report.schema import Form, Report
 from compress.targets.timing import Latency
 
 WORST_CLASSES = 10
-BUDGETS = {
-    "max_drop": "A drop of at most {:g}",
-    "min_agreement": "Agreement of at least {:g}%",
-    "latency": "At most {:g} ms",
-    "size": "At most {:g} MB",
-}
 
 
 class Table(NamedTuple):
@@ -131,14 +125,6 @@ def method(report: Report) -> str:
         f"image adds {figure(final.preprocess_ms)} ms "
         f"(teacher: {figure(teacher.preprocess_ms)} ms)."
     )
-
-
-def budget_line(check: Check) -> str:
-    outcome = "met" if check.met else "missed"
-    digits = 3 if check.name in ("latency", "size") else 2
-    budget = BUDGETS[check.name].format(check.limit)
-    measured = f"measured: {check.measured:z.{digits}f}"
-    return f"Budget {outcome}. {budget}; {measured}. {check.remark}".strip()
 
 
 def title(report: Report) -> str:

@@ -6,10 +6,12 @@ from time import monotonic
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table as RichTable
 
 from compress import progress
+from compress.errors import as_text
+from compress.progress import printable
 from compress.report import tables
 from compress.report.schema import Report
 
@@ -31,7 +33,7 @@ class Bars(progress.Watcher):
     @contextmanager
     def task(self, title: str) -> Iterator[progress.Update]:
         columns = (
-            "{task.description}",
+            TextColumn("{task.description}", markup=False),
             BarColumn(),
             TaskProgressColumn(),
             TimeRemainingColumn(),
@@ -42,7 +44,7 @@ class Bars(progress.Watcher):
         bar = Progress(
             *columns, console=self.console, auto_refresh=False, transient=True, disable=not live
         )
-        row = bar.add_task(title, total=1)
+        row = bar.add_task(as_text(title), total=1)
         begun = shown = monotonic()
 
         def update(share: float) -> None:
@@ -61,20 +63,20 @@ class Bars(progress.Watcher):
             self.say(f"{title}: done in {seconds:.0f} s")
 
     def say(self, message: str) -> None:
-        self.console.print(message, style="dim")
+        self.console.print(printable(message), style="dim")
 
     def announce(self, message: str) -> None:
-        self.console.print(message)
+        self.console.print(printable(message))
 
 
 def print_table(table: tables.Table, text_columns: int = 1) -> None:
     drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for index, column in enumerate(table.columns):
         drawn.add_column(
-            column, justify="left" if index < text_columns else "right", overflow="fold"
+            as_text(column), justify="left" if index < text_columns else "right", overflow="fold"
         )
     for row in table.rows:
-        drawn.add_row(*row)
+        drawn.add_row(*map(as_text, row))
     out = console()
     out.width = out.width if out.is_terminal else LOG_WIDTH
     if table.rows:
@@ -84,9 +86,9 @@ def print_table(table: tables.Table, text_columns: int = 1) -> None:
 def print_report(report: Report) -> None:
     print_table(tables.stage_table(report))
     out = console()
-    out.print(report.verdict, style="bold")
-    for check in report.budget:
-        out.print(tables.budget_line(check), style="green" if check.met else "red")
+    out.print(report.summary, style="bold")
+    colour = "green" if report.within_budget else "red"
+    out.print(report.verdict, style=colour if report.outcome else None)
     for line in (tables.precision_line(report), tables.method(report), *report.notes):
-        out.print(line)
-    out.print(f"Wrote model.onnx and report.html to {report.out}.")
+        out.print(printable(line))
+    out.print(f"Wrote model.onnx, report.html and disagreements.html to {as_text(report.out)}.")

@@ -43,8 +43,13 @@ def test_the_report_tells_of_the_files_that_were_written(pruned, photos):
     assert final.size_mb == (out / "model.onnx").stat().st_size / 1e6 < teacher.size_mb / 4
     assert cut.macs == distilled.macs <= 0.3 * teacher.macs
     assert report.drop.points == pytest.approx(teacher.top1 - final.top1, abs=1e-5)
-    assert report.within_budget
-    assert json.loads((out / "report.json").read_text()) == report.model_dump(mode="json")
+    assert report.within_budget and report.verdict in (out / "report.html").read_text()
+    written, whole = json.loads((out / "report.json").read_text()), report.model_dump(mode="json")
+    assert written.keys() == whole.keys() and written["outcome"] in ("proven", "likely")
+    assert all(
+        written[key] == whole[key]
+        for key in whole.keys() - {"out", "recipe", "notes", "disagreements"}
+    )
 
 
 def test_the_written_recipe_makes_the_same_file_again(pruned, tmp_path):

@@ -99,7 +99,8 @@ def test_an_impossible_size_gives_the_closest_model(search, tmp_path):
 
 def test_if_no_student_is_good_enough_the_teacher_ships(search):
     report = search("prune", max_drop=1, student="support:hopeless")
-    assert report.within_budget and report.stages[-1].macs == report.stages[0].macs
+    assert report.drop.points <= 1 and report.stages[-1].macs == report.stages[0].macs
+    assert (report.outcome, report.within_budget) == ("no evidence", False)  # on 60 images
     assert "The teacher was quantized instead" in " ".join(report.notes)
     assert "student" not in report.recipe
 

@@ -4,7 +4,7 @@ import numpy as np
 from pytest import approx
 
 from compress.data.splits import Split
-from compress.report.accuracy import Drop, balancing_weights, compare
+from compress.report.accuracy import balancing_weights, compare, score_interval
 from compress.report.judge import collapsed_classes
 
 
@@ -28,8 +28,22 @@ def test_balanced_accuracy_is_mean_recall():
     assert balancing_weights(targets) @ right == approx((3 / 4 + 0) / 2)
 
 
-def test_halving_the_interval_takes_four_times_the_images():
-    assert Drop(points=0.5, low=-0.5, high=1.5, images=500).images_to_settle(1) == 2000
+def test_the_reported_interval_covers_the_truth_on_a_few_images():
+    outcomes = np.random.default_rng(0).choice(3, (500, 12), p=[0.2, 0.01, 0.79])
+    drops = [score_interval(row != 1, row != 0, np.full(12, 1 / 12)) for row in outcomes]
+    assert np.mean([drop.low <= 19 <= drop.high for drop in drops]) > 0.94
+
+
+def test_with_no_disagreement_the_reported_interval_is_wilsons():
+    drop = score_interval(*np.ones((2, 60), bool), np.full(60, 1 / 60))
+    assert (-drop.low, drop.high) == approx([100 * 1.96**2 / (60 + 1.96**2)] * 2)
+
+
+def test_on_many_images_the_two_intervals_agree():
+    before, after = np.ones((2, 10_000), bool)
+    after[:300], before[300:400] = False, False
+    drop = score_interval(before, after, np.full(10_000, 1e-4))
+    assert dict(drop) == approx(dict(compare(before, after)), abs=0.02)
 
 
 def test_a_collapsed_class_is_named_but_one_lost_image_is_not():
