@@ -1,10 +1,12 @@
 """Threads for work that releases the GIL: decoding images and running ONNX Runtime."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
+
+import loky
 
 from compress import progress
 
@@ -14,8 +16,23 @@ WORKING_AHEAD = 2
 
 
 def cores() -> int:
-    """The cores that this process may use, which in a container can be few of the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return how many cores this process may use, given its affinity and its cgroup's quota."""
+    return loky.cpu_count()
+
+
+@contextmanager
+def torch_threads_within_quota() -> Iterator[None]:
+    """Limit torch's threads to `cores()` while inside. By itself, torch ignores a CPU quota."""
+    import torch
+
+    if (before := torch.get_num_threads()) <= cores():
+        yield
+        return
+    torch.set_num_threads(cores())
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def each_chunk(

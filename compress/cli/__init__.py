@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from compress.cli import bench, demo, evaluate, export, inspect, predict, run, teach
-from compress.errors import InputError, StageError
+from compress.errors import InputError, StageError, as_text
 
 app = typer.Typer(
     help="Prune, distill, quantize and export an image classifier, and measure what it gained.",
@@ -45,5 +45,6 @@ def main() -> None:
     except (InputError, OSError, StageError) as error:
         is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
         cure = ". Make room, and the same command resumes." * is_full
-        typer.echo(f"Error: {error}{cure}", err=True)
+        for line in f"Error: {error}{cure}".split("\n"):
+            typer.echo(as_text(line), err=True)
         sys.exit(1 if isinstance(error, StageError) else 2)
