@@ -7,48 +7,66 @@ on from the last reading.
 
 import hashlib
 import json
-import shutil
+import re
 import time
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from io import BytesIO
+from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
-from pydantic_core import to_json
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from compress import progress
+from compress.errors import as_text
 
-FORMAT = 1  # Work of another format is done again.
+FORMAT = 2  # Work of another format is done again.
 SAVING_SECONDS = 20
+FINISHED_BYTES = 25 * 10**6  # what a finished run keeps, besides its last training
+CHECKSUM_BYTES = 4
+# Nothing is deleted unless it has a name that only we give.
+CACHE_FOLDER = re.compile(r"[0-9a-f]{24}")
+CACHE_FILE = re.compile(r"log|writing|.+-[0-9a-f]{24}(\.data|\.partial)?")
 Result = TypeVar("Result")
 
 
 def digest(*parts: Any) -> str:
-    """Of buffers, and of anything that pydantic can write as JSON."""
+    """Return a hash of buffers, and of anything that can be written as JSON."""
     total = hashlib.sha256()
     for part in parts:
-        content = part if isinstance(part, bytes | memoryview) else to_json(part, fallback=str)
-        total.update(hashlib.sha256(content).digest())
+        if not isinstance(part, bytes | memoryview):
+            part = json.dumps(part, default=_plain).encode()
+        total.update(hashlib.sha256(part).digest())
     return total.hexdigest()[:24]
+
+
+def _plain(value: Any) -> Any:
+    """Leave text to `json`, since pydantic refuses a file name that is not valid Unicode."""
+    if isinstance(value, BaseModel):
+        return value.model_dump()
+    return str(value) if isinstance(value, PurePath) else to_jsonable_python(value, fallback=str)
 
 
 class Journal:
     def __init__(self, folder: Path, seconds: float | None) -> None:
         self.folder, self.seconds = folder, seconds
-        self.used = {"log"}
+        self.costs: dict[str, float] = {}  # the seconds that each step of this run took
         self.steps: list[Step] = []  # in progress. Only what happens between steps is logged.
         self.shift = 0.0  # from the machine's clock to the run's
         self._past: deque[tuple[float | str, int]] = deque()
         self._length = 0
         self._log = (folder / "log").open("a+b", buffering=0)
         self._log.seek(0)
-        for line in self._log.read().splitlines(keepends=True):
-            if line.endswith(b"\n"):  # A kill can tear the last one.
-                self._past.append((json.loads(line), len(line)))
+        with suppress(ValueError):  # A damaged log counts up to its first bad line.
+            for line in self._log.read().splitlines(keepends=True):
+                if line.endswith(b"\n"):  # A kill can tear the last one.
+                    self._past.append((json.loads(line), len(line)))
         self._replaying = True
 
     def now(self, machine: float) -> float:
@@ -60,7 +78,6 @@ class Journal:
         return reading
 
     def enter(self, key: str) -> None:
-        self.used.add(key)
         if self._has_past and self._past[0][0] == key:
             self._length += self._past.popleft()[1]
         else:
@@ -79,22 +96,53 @@ class Journal:
         return self._replaying and bool(self._past) and not self.steps
 
     def read(self, name: str) -> Any:
+        """Return what was written under this name, or None if that is missing or damaged."""
         import torch
 
-        return torch.load(self.folder / name, weights_only=True, map_location="cpu")
+        try:
+            stored = (self.folder / name).read_bytes()
+        except FileNotFoundError:
+            return None
+        content = stored[CHECKSUM_BYTES:]
+        if not content or stored[:CHECKSUM_BYTES] != _checksum(content):
+            return None
+        return torch.load(BytesIO(content), weights_only=True, map_location="cpu")
 
     def write(self, name: str, value: Any) -> None:
         import torch
 
+        torch.save(value, content := BytesIO())
+        self.folder.mkdir(parents=True, exist_ok=True)  # The user may have deleted the cache.
         partial = self.folder / "writing"
         try:
             with partial.open("wb") as stream:
-                torch.save(value, stream)
+                stream.writelines([_checksum(content.getbuffer()), content.getbuffer()])
             partial.replace(self.folder / name)
-        except RuntimeError as error:  # PyTorch wraps a full disk in an error of its own.
-            raise error.__context__ or error from None
         finally:
             partial.unlink(missing_ok=True)
+
+    def worth_keeping(self) -> set[Path]:
+        """Return the files that a finished run keeps, for a later one with a changed option.
+
+        Those are the last training, and then the steps that save the most time for their size.
+        """
+        trainings = [key for key in self.costs if key.startswith("training-")]
+        keep = {self.folder / name for name in ("log", *trainings[-1:])}
+        sizes = {
+            file: file.stat().st_size
+            for file in self.folder.glob("*")
+            if file.stem in self.costs and file not in keep
+        }
+        room = FINISHED_BYTES
+        for file in sorted(sizes, key=lambda file: sizes[file] / (self.costs[file.stem] + 1e-3)):
+            if sizes[file] <= room:
+                keep.add(file)
+                room -= sizes[file]
+        return keep
+
+
+def _checksum(content: bytes | memoryview) -> bytes:
+    return zlib.crc32(content).to_bytes(CHECKSUM_BYTES)
 
 
 _journal: ContextVar[Journal | None] = ContextVar("journal", default=None)
@@ -105,7 +153,7 @@ def keeping(home: Path, inputs: str, seconds: float | None) -> Iterator[None]:
     """Keep work in `home`. `inputs` is a digest of what all of it depends on: the images."""
     folder = home / digest(FORMAT, inputs)
     if folder.exists():
-        progress.say(f"Resuming: work in {home} that still applies is not done again.")
+        progress.say(f"Resuming: work in {as_text(home)} that still applies is not done again.")
     folder.mkdir(parents=True, exist_ok=True)
     journal = Journal(folder, seconds)
     token = _journal.set(journal)
@@ -114,11 +162,19 @@ def keeping(home: Path, inputs: str, seconds: float | None) -> Iterator[None]:
     finally:
         _journal.reset(token)
         journal._log.close()
-    for entry in folder.iterdir():
-        if entry.stem not in journal.used:
-            entry.unlink()
-    for other in set(home.glob("*/")) - {folder}:
-        shutil.rmtree(other)
+    _clean(home, journal.worth_keeping())
+
+
+def _clean(home: Path, keep: set[Path]) -> None:
+    """Delete the cache's other files. `home` may also hold the user's."""
+    for folder in home.glob("*/"):
+        is_ours = CACHE_FOLDER.fullmatch(folder.name) and (folder / "log").is_file()
+        if is_ours and not folder.is_symlink():
+            for file in set(folder.iterdir()) - keep:
+                if CACHE_FILE.fullmatch(file.name) and file.is_file():
+                    file.unlink()
+            if not any(folder.iterdir()):
+                folder.rmdir()
 
 
 def now(machine: float) -> float:
@@ -149,11 +205,16 @@ class Step:
         """For what it writes as it goes."""
         return file(self.key) if self.journal else None
 
-    def resumed(self) -> Any:
-        """What an interrupted try saved last, if anything. The time that it took is counted."""
-        with suppress(FileNotFoundError):
-            if self.journal:
-                seconds, state = self.journal.read(f"{self.key}.partial")
+    @property
+    def seconds(self) -> float:
+        """The time that the step has taken, over all tries."""
+        return time.monotonic() - self._begun
+
+    def resumed(self, is_usable: Callable[[Any], bool] = lambda _: True) -> Any:
+        """Return what an interrupted try saved last, or None. The time that it took is counted."""
+        if self.journal and (saved := self.journal.read(f"{self.key}.partial")):
+            seconds, state = saved
+            if is_usable(state):
                 self.journal.shift += seconds
                 self._begun -= seconds
                 return state
@@ -165,7 +226,7 @@ class Step:
 
     def save_if_due(self, state: Callable[[], Any]) -> None:
         if self.journal and time.monotonic() - self._saved >= SAVING_SECONDS:
-            self.journal.write(f"{self.key}.partial", (time.monotonic() - self._begun, state()))
+            self.journal.write(f"{self.key}.partial", (self.seconds, state()))
             self._saved = time.monotonic()
 
 
@@ -180,8 +241,8 @@ def kept(
         return work(Step(None, name))
     key = f"{name}-{digest(*inputs(), journal.seconds if timed else None)}"
     journal.enter(key)
-    if (journal.folder / key).exists():
-        result, notes = journal.read(key)
+    if cached := journal.read(key):
+        result, notes, journal.costs[key] = cached
         for note in notes:
             progress.note(note)
         return result
@@ -191,7 +252,8 @@ def kept(
         result = work(step)
     finally:
         journal.steps.pop()
-    journal.write(key, (result, progress.notes()[earlier:]))
+    journal.costs[key] = step.seconds
+    journal.write(key, (result, progress.notes()[earlier:], journal.costs[key]))
     (journal.folder / f"{key}.partial").unlink(missing_ok=True)
     return result
 

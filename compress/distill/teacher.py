@@ -1,7 +1,8 @@
 """The teacher's outputs for views of the training images: computed once, then read from disk."""
 
 import math
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import repeat
 from pathlib import Path
@@ -19,6 +20,7 @@ from compress.distill import team
 from compress.distill.device import CPU, mixed_precision
 from compress.distill.features import Outputs, forward
 from compress.distill.losses.pooled_features import pool
+from compress.errors import InputError
 from compress.networks.ensemble import Ensemble
 from compress.networks.network import Network
 from compress.parallel import ahead
@@ -26,6 +28,7 @@ from compress.shrink.fold import folded
 
 BATCH, GPU_BATCH = 16, 64
 CACHE_LIMIT = 4 * 10**9
+READ_BYTES = 2**24
 
 
 class Teacher:
@@ -95,21 +98,45 @@ class Teacher:
             return
         wanted = min(wanted, fitting)
 
-        def work(step: journal.Step) -> tuple[str, int]:
+        def work(step: journal.Step) -> tuple[str, int, int]:
             self._file = step.file.open("a+b") if step.file else TemporaryFile(dir=scratch)  # noqa: SIM115
-            return step.key, self._fill(self._file, wanted, clock, step)
+            done, checksum = step.resumed(lambda saved: self._holds(*saved)) or (0, 0)
+            for done, checksum in self._fill(done, checksum, wanted, clock):  # noqa: B020
+                step.save_if_due(partial(tuple, (done, checksum)))
+            return step.key, done, checksum
 
         timed = clock.seconds < math.inf
-        key, self.cached = journal.kept("teacher", lambda: [self.identity, wanted], work, timed)
-        self._file = self._file or journal.file(key).open("rb")
+        key, self.cached, checksum = journal.kept(
+            "teacher", lambda: [self.identity, wanted], work, timed
+        )
+        if not self._file:
+            self._file = journal.file(key).open("a+b")
+            if not self._holds(self.cached, checksum):
+                # As many views as before, so that the trainings that used them stay cached.
+                list(self._fill(0, 0, self.cached))
 
     @property
     def _row_bytes(self) -> int:
         return 4 * sum(shape.numel() for shape in self._shapes)
 
-    def _fill(self, file: IO[bytes], wanted: int, clock: Clock, step: journal.Step) -> int:
-        """The file is never mapped: it would count as memory, and a full disk would kill us."""
-        done: int = step.resumed() or 0
+    def _holds(self, rows: int, checksum: int) -> bool:
+        """Return whether the file starts with that many rows, exactly as they were written."""
+        assert self._file
+        self._file.seek(0)
+        left, found = rows * self._row_bytes, 0
+        while block := self._file.read(min(left, READ_BYTES)):
+            left, found = left - len(block), zlib.crc32(block, found)
+        return (left, found) == (0, checksum)
+
+    def _fill(
+        self, done: int, checksum: int, wanted: int, clock: Clock | None = None
+    ) -> Iterator[tuple[int, int]]:
+        """Write the rows after the first `done`. Yield their count and checksum after each batch.
+
+        The file is never mapped: it would count as memory, and a full disk would kill us.
+        """
+        file = self._file
+        assert file
         file.truncate(self._row_bytes * done)
         size, mapped = (BATCH, map) if self.device.type == "cpu" else (GPU_BATCH, ahead)
         parts = (range(start, min(start + size, wanted)) for start in range(done, wanted, size))
@@ -117,14 +144,13 @@ class Teacher:
             for images in mapped(partial(self.network.render, self.views), parts):
                 logits, features = self._run(images)
                 rows = torch.cat([tensor.flatten(1) for tensor in (logits, *features)], dim=1)
-                file.write(rows.cpu().numpy().tobytes())
+                file.write(content := rows.cpu().numpy().tobytes())
                 file.flush()
-                done += len(rows)
-                step.save_if_due(partial(int, done))
-                update(max(done / wanted, clock.share_used))
-                if not clock.left and done >= 4 * BATCH:
+                done, checksum = done + len(rows), zlib.crc32(content, checksum)
+                yield done, checksum
+                update(max(done / wanted, clock.share_used if clock else 0))
+                if clock and not clock.left and done >= 4 * BATCH:
                     break
-        return done
 
     def _read(self, views: np.ndarray) -> Tensor:
         assert self._file
@@ -132,6 +158,10 @@ class Teacher:
         for view in views.tolist():
             self._file.seek(view * self._row_bytes)
             rows += self._file.read(self._row_bytes)
+        if len(rows) != len(views) * self._row_bytes:
+            raise InputError(
+                "The teacher's cache in .work was cut short. The same command resumes."
+            )
         return torch.frombuffer(rows, dtype=torch.float32).view(len(views), -1)
 
     def _outputs(self, rows: Tensor) -> Outputs:
