@@ -6,24 +6,31 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
+    BeforeValidator,
     Field,
     field_validator,
     model_validator,
 )
 
+from compress import journal
 from compress.config.data import DataOptions
 from compress.config.fields import (
+    LARGEST,
     Count,
     InputForm,
     Listed,
     Location,
     Megabytes,
     Milliseconds,
+    Name,
     Options,
+    Pixels,
     Positive,
     Precision,
     Seconds,
     Share,
+    Threads,
+    TimedBatch,
     Weight,
     option,
 )
@@ -32,6 +39,8 @@ from compress.config.model import ModelOptions
 DEFAULT_MAX_DROP = 1.0
 DEFAULT_MIN_AGREEMENT = 95.0
 QUANTIZATION_BUDGET = 0.5
+MOST_STEPS = 10**8
+MOST_SAMPLED = 10**5  # images that are held in memory for a fit
 TARGET_FORMS = "cpu, ssh://user@host, browser, or browser:lan for a phone"
 MODEL_FORMS = (
     "timm:NAME, torchvision:NAME, hf:REPO, builtin:NAME, file.py:factory, package.module:factory, "
@@ -59,9 +68,11 @@ class Shrink(Options):
     fold_norms: bool = option(
         False, "Fold BatchNorms into their layers first. Steps get up to 40% faster."
     )
-    align: Count = option(8, "Widths are multiples of this; odd widths save no time.")
+    align: Count = option(8, "Widths are multiples of this; odd widths save no time.", le=4096)
     refit: bool = option(True, "Refit each layer by least squares after the cut.")
-    images: int = option(384, "Training images used to rank channels and to refit.", ge=2)
+    images: int = option(
+        384, "Training images used to rank channels and to refit.", ge=2, le=MOST_SAMPLED
+    )
 
     @field_validator("resolution")
     @classmethod
@@ -77,11 +88,15 @@ class Augment(Options):
 
 
 class Training(Options):
-    steps: Count | None = option(None, "Optimiser steps. Default: as many as `time` allows.")
-    epochs: Positive | None = option(None, "Passes over the training images, in place of `steps`.")
-    batch: int = option(32, "Images a step.", ge=2)
-    learning_rate: Positive = option(1e-3, "AdamW's peak learning rate.")
-    weight_decay: Weight = option(0.05, "AdamW's weight decay.")
+    steps: Count | None = option(
+        None, "Optimiser steps. Default: as many as `time` allows.", le=MOST_STEPS
+    )
+    epochs: Positive | None = option(
+        None, "Passes over the training images, in place of `steps`.", le=10**5
+    )
+    batch: int = option(32, "Images a step.", ge=2, le=2**16)
+    learning_rate: Positive = option(1e-3, "AdamW's peak learning rate.", le=10**4)
+    weight_decay: Weight = option(0.05, "AdamW's weight decay.", le=100)
     freeze: Annotated[float, Field(ge=0, lt=1)] = option(
         0,
         "Leave untrained the first layers, up to this share of the activations. Steps get faster.",
@@ -119,13 +134,14 @@ class Distill(Training):
     loss: Loss = option(
         Loss(labels=0.1, kd=0.9), "The weight of each term. Default: 0.1 labels and 0.9 kd."
     )
-    temperature: Positive = option(4, "T of the `kd` term.")
-    stages: Count = option(1, "How many stages, from the last, the feature terms compare.")
+    temperature: Positive = option(4, "T of the `kd` term.", le=1000)
+    stages: Count = option(1, "How many stages, from the last, the feature terms compare.", le=100)
     layers: dict[str, str] = option({}, "Teacher layer: student layer, in place of `stages`.")
     views: Weight | None = option(
         None,
         "Views an image whose teacher outputs are cached; 0 runs the teacher at every step. "
         "Default: what up to a third of the time allows.",
+        le=10**5,
     )
 
 
@@ -133,24 +149,28 @@ class Round(Options):
     """One turn of cutting and training, as the search writes it."""
 
     shrink: Shrink = option(Shrink(), "The cut, with the keys of `shrink`.")
-    steps: int = option(..., "Training steps after it.", ge=0)
-    learning_rate: Positive = option(1e-3, "As `distill.learning_rate`.")
+    steps: int = option(..., "Training steps after it.", ge=0, le=MOST_STEPS)
+    learning_rate: Positive = option(1e-3, "As `distill.learning_rate`.", le=10**4)
     freeze: Annotated[float, Field(ge=0, lt=1)] = option(0, "As `distill.freeze`.")
     blend: Share = option(1, "The share of that training's change to the weights that is kept.")
 
 
 class Search(Options):
-    candidates: Annotated[list[str], Listed] = option(
+    candidates: Annotated[list[Name], Listed] = option(
         [], "Pretrained networks to start from, besides the teacher."
     )
-    more_candidates: Annotated[list[str], Listed] = option([], "Your additions to that list.")
-    margin: Weight = option(1, "Standard errors by which the drop on val must clear `max_drop`.")
+    more_candidates: Annotated[list[Name], Listed] = option([], "Your additions to that list.")
+    margin: Weight = option(
+        1, "Standard errors by which the drop on val must clear `max_drop`.", le=100
+    )
 
 
 class Job(DataOptions, ModelOptions):
     """What `run` and `teach` share."""
 
-    format: Literal[1] = option(1, "The version of this file format.")
+    format: Annotated[Literal[1], BeforeValidator(lambda given: 1 if given == "1" else given)] = (
+        option(1, "The version of this file format.")
+    )
     data: Location = option(
         ..., "A folder of class folders or bare pictures, or a CSV or Parquet file."
     )
@@ -170,6 +190,7 @@ class Job(DataOptions, ModelOptions):
         None,
         "Training images to draw. Default: all, unless checking them would outlast `time`.",
         ge=2,
+        le=LARGEST,
     )
     tensorboard: Location | None = option(None, "A folder to write training curves to.")
 
@@ -185,8 +206,11 @@ class Job(DataOptions, ModelOptions):
 
     @property
     def scratch(self) -> Path:
-        """Where it keeps its work."""
-        return self.out / ".work"
+        """The folder of its cache."""
+        work = self.out / ".work"
+        if work.is_symlink():  # Several runs may link to one folder on a larger disk.
+            return work / f"edge-compress-{journal.digest(self.out.resolve())}"
+        return work
 
     @property
     def reads_labels(self) -> bool:
@@ -204,7 +228,7 @@ class Job(DataOptions, ModelOptions):
 
 
 class Recipe(Job):
-    teacher: str | Annotated[list[str], Field(min_length=1)] = option(
+    teacher: Name | Annotated[list[Name], Field(min_length=1)] = option(
         ..., f"{MODEL_FORMS}. Several make an ensemble."
     )
     weights: Location | list[Location] | None = option(  # type: ignore[assignment]
@@ -216,9 +240,9 @@ class Recipe(Job):
         "Skip the trial of preprocessing, and go on even if the teacher looks broken.",
     )
     keep_classes: bool = option(False, "Keep the teacher's classes that the data lacks.")
-    student: str | None = option(None, "Another network to start from, in place of the teacher.")
+    student: Name | None = option(None, "Another network to start from, in place of the teacher.")
     student_weights: Location | None = option(None, "The student's checkpoint.")
-    assistant: str | None = option(
+    assistant: Name | None = option(
         None, "A faster network that knows the classes, to teach in the teacher's place."
     )
     protect: Annotated[list[str], Listed] = option(
@@ -241,16 +265,20 @@ class Recipe(Job):
         "The least share of MACs in integer kernels when mixed or int8 is forced; 1 leaves no "
         "layer in float. Default: 0.8.",
     )
-    qat_steps: Annotated[int, Field(ge=0)] | None = option(
+    qat_steps: Annotated[int, Field(ge=0, le=MOST_STEPS)] | None = option(
         None, "Steps of quantization-aware training. Default: what time allows, if it is needed."
     )
-    calibration_images: Count = option(128, "Training images that quantization is fitted on.")
+    calibration_images: Count = option(
+        128, "Training images that quantization is fitted on.", le=MOST_SAMPLED
+    )
     input: InputForm = option("float", "The file's input: float (normalised NCHW) or uint8 (NHWC).")
     target: str = option("cpu", f"Where latency is measured: {TARGET_FORMS}.")
-    threads: Count = option(1, "Threads at which latency is measured.")
-    batch: Count = option(1, "Batch size at which latency is measured.")
+    threads: Threads = option(1, "Threads at which latency is measured.")
+    batch: TimedBatch = option(1, "Batch size at which latency is measured.")
     max_drop: Weight | None = option(
-        None, "Budget: points of accuracy that may be lost. A search with no budget takes 1."
+        None,
+        "Budget: points of accuracy that may be lost. A search with no budget takes 1.",
+        le=100,
     )
     min_agreement: Annotated[float, Field(ge=0, le=100)] | None = option(
         None,
@@ -349,7 +377,7 @@ class Recipe(Job):
 class Lesson(Job):
     """The options of `teach`."""
 
-    model: str = option(..., "The network to train, named as a teacher is.")
+    model: Name = option(..., "The network to train, named as a teacher is.")
     out: Location = option(Path("teacher"), "The folder to write.")
     train: Training = option(
         Training(),
@@ -376,16 +404,16 @@ class Bench(Options):
     target: Annotated[list[str], Listed, Field(min_length=1)] = option(
         ["cpu"], f"Where to time them: {TARGET_FORMS}. Repeat it for several."
     )
-    threads: Annotated[list[Count], Listed, Field(min_length=1)] = option(
+    threads: Annotated[list[Threads], Listed, Field(min_length=1)] = option(
         [1], "Threads for one inference; 1,2,4 sweeps."
     )
-    batch: Annotated[list[Count], Listed, Field(min_length=1)] = option(
+    batch: Annotated[list[TimedBatch], Listed, Field(min_length=1)] = option(
         [1], "Images in one inference; 1,8 sweeps."
     )
     provider: Annotated[list[str], Listed, Field(min_length=1)] = option(
         ["CPUExecutionProvider"], "ONNX Runtime's execution providers, or all that are installed."
     )
-    input_size: Count | None = option(None, "For the sizes that a file's input leaves free.")
+    input_size: Pixels | None = option(None, "For the sizes that a file's input leaves free.")
     latency: Milliseconds | None = option(
         None, "Exit with 3 if a model other than the baseline is slower than this, such as 2ms."
     )

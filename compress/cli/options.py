@@ -70,13 +70,14 @@ def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:
 
 
 def with_settings(options: dict[str, Any], settings: list[str] | None) -> dict[str, Any]:
-    from compress.pipeline.recipes import merge, parse_yaml
+    from compress.pipeline.recipes import merge
+    from compress.pipeline.yaml_text import parse_value
 
     for setting in settings or []:
         path, equals, text = setting.partition("=")
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, such as distill.epochs=20, not {setting!r}.")
-        value = parse_yaml(text, f"--set {setting}")
+        value = parse_value(text, f"--set {path}")
         # Two levels at most are sections; what follows is a layer's name, dots and all.
         parts = path.strip().split(".", 2)
         for key in reversed(parts):

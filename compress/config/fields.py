@@ -1,11 +1,15 @@
 """The base class of all options, and the types of their values."""
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator
+
+LARGEST = 10**9  # for a number that has no tighter bound of its own
+LONGEST_NAME = 4096
 
 
 def _quantity(example: str, **units: float) -> Callable[[Any], Any]:
@@ -14,7 +18,9 @@ def _quantity(example: str, **units: float) -> Callable[[Any], Any]:
     def parse(value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        match = re.fullmatch(r"\s*(\d*\.?\d+)\s*([a-z]*)\s*", value.lower())
+        match = re.fullmatch(
+            r"((?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?)\s*([a-z]*)", value.lower().strip()
+        )
         if not match or match[2] not in ("", *units):
             raise ValueError(f"write a number and one of {', '.join(units)}, such as {example}")
         return float(match[1]) * units.get(match[2], 1)
@@ -29,11 +35,28 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, int | float) else value
 
 
-Positive = Annotated[float, Field(gt=0)]
+def _name(value: Any, as_str: Callable[[Any], str]) -> str:
+    """Check a name that may be a file's. Unlike pydantic's `str`, it need not be valid Unicode."""
+    name = value if isinstance(value, str) else as_str(value)
+    if "\0" in name or len(name) > LONGEST_NAME:
+        raise ValueError("no file or model can have this name")
+    return name
+
+
+def _location(path: Path) -> Path:
+    # Path.expanduser would raise on a name such as ~old.
+    return Path(os.path.expanduser(_name(str(path), str)))  # noqa: PTH111
+
+
+Positive = Annotated[float, Field(gt=0, le=LARGEST)]
 Share = Annotated[float, Field(gt=0, le=1)]
-Weight = Annotated[float, Field(ge=0)]
-Count = Annotated[int, Field(gt=0)]
-Location = Annotated[Path, AfterValidator(Path.expanduser)]
+Weight = Annotated[float, Field(ge=0, le=LARGEST)]
+Count = Annotated[int, Field(gt=0, le=LARGEST)]
+Pixels = Annotated[int, Field(gt=0, le=4096)]
+Threads = Annotated[int, Field(gt=0, le=1024)]
+TimedBatch = Annotated[int, Field(gt=0, le=1024)]
+Name = Annotated[str, WrapValidator(_name)]
+Location = Annotated[Path, AfterValidator(_location)]
 Seconds = Annotated[Positive, BeforeValidator(_quantity("10m", s=1, m=60, min=60, h=3600))]
 Milliseconds = Annotated[Positive, BeforeValidator(_quantity("2ms", us=1e-3, ms=1, s=1e3))]
 Megabytes = Annotated[Positive, BeforeValidator(_quantity("1MB", kb=1e-3, mb=1, gb=1e3))]

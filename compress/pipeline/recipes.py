@@ -1,21 +1,21 @@
 """Reading and writing recipe files, and laying options over them."""
 
+import json
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from compress.errors import InputError, did_you_mean
 from compress.pipeline.validation import validate
+from compress.pipeline.yaml_text import parse_yaml
 from compress.recipe import Recipe
 
 NAMED = Path(str(resources.files("compress.pipelines")))
 DEFAULT = "auto"
 LENGTHS = {"steps", "epochs"}
 PATHS = {"data", "weights", "student_weights", "teacher", "student", "assistant"}
-MOST_BYTES, MOST_VALUES = 1_000_000, 100_000
+MOST_BYTES = 1_000_000
 
 
 def load_recipe(source: str | Path | None, overrides: Mapping[str, Any]) -> Recipe:
@@ -52,9 +52,11 @@ def _without_old_length(values: dict[str, Any], overrides: Mapping[str, Any]) ->
 
 def replayable(recipe: Recipe) -> dict[str, Any]:
     """The recipe's values with nothing that ties them to one moment or working folder."""
-    values = recipe.model_dump(
-        mode="json", exclude_none=True, exclude={"out", "overwrite", "time", "tensorboard"}
+    dumped = recipe.model_dump(
+        exclude_none=True, exclude={"out", "overwrite", "time", "tensorboard"}
     )
+    # Unlike pydantic's JSON mode, `json` passes on a file name that is not valid Unicode.
+    values = json.loads(json.dumps(dumped, default=str))
     for key in values.keys() & PATHS:
         given = values[key]
         values[key] = [*map(_absolute, given)] if isinstance(given, list) else _absolute(given)
@@ -65,40 +67,6 @@ def _absolute(name: str) -> str:
     path, colon, factory = name.partition(".py:")
     local = Path(path + colon[:-1]).expanduser()
     return f"{local.resolve()}{colon[-1:]}{factory}" if local.exists() else name
-
-
-class _Loader(yaml.SafeLoader):
-    """PyYAML lets a repeated key win silently, which would drop half of a section."""
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        """Aliases let a few lines stand for billions of values, or for a loop."""
-        pending, count = [node], 0
-        while pending:
-            if (count := count + 1) + len(pending) > MOST_VALUES:
-                raise yaml.YAMLError(f"it stands for more than {MOST_VALUES:,} values")
-            match pending.pop():
-                case yaml.MappingNode(value=pairs):
-                    pending += [part for pair in pairs for part in pair]
-                case yaml.SequenceNode(value=items):
-                    pending += items
-        return super().construct_document(node)
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    None, None, f"{key.value} is given twice", key.start_mark
-                )
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-def parse_yaml(text: str | bytes, origin: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{origin} is not valid YAML: {error}") from error
 
 
 def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,27 +1,32 @@
 """Holding options to their schema, with every mistake explained at once."""
 
+import re
+import reprlib
 from collections.abc import Mapping
 from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from compress.errors import InputError, did_you_mean
+from compress.errors import InputError, did_you_mean, shortened
 from compress.recipe import Options
 
 Schema = TypeVar("Schema", bound=Options)
+MOST_PROBLEMS = 20
 
 
 def validate(schema: type[Schema], values: Mapping[str, Any]) -> Schema:
     try:
         return schema.model_validate(values)
     except ValidationError as error:
-        problems = [f"  {_explain(schema, problem)}" for problem in error.errors()]
+        problems = [f"  {_explain(schema, each)}" for each in error.errors()[:MOST_PROBLEMS]]
+        if (more := error.error_count() - MOST_PROBLEMS) > 0:
+            problems.append(f"  and {more:,} more.")
         raise InputError("\n".join(["These options need correcting:", *problems])) from None
 
 
 def _explain(schema: type[Options], problem: ErrorDetails) -> str:
-    path = [str(part) for part in problem["loc"]]
+    path = [shortened(part, 60) for part in problem["loc"]]
     key = ".".join(path)
     if problem["type"] == "missing":
         return (
@@ -39,4 +44,12 @@ def _explain(schema: type[Options], problem: ErrorDetails) -> str:
     reason = problem["msg"].removeprefix("Value error, ")
     if isinstance(problem["input"], Mapping):
         return f"{key}: {reason}." if key else f"{reason}."
-    return f"{key}: {reason} (got {problem['input']!r})."
+    return f"{key}: {reason} (got {_quoted(problem['input'])})."
+
+
+def _quoted(value: Any) -> str:
+    """Return a value as a message shows it: briefly, and a typed number without quotes."""
+    if not isinstance(value, str):
+        return reprlib.repr(value)
+    text = shortened(value, 80)
+    return text if re.fullmatch(r"-?[\d.]+", text) else repr(text)

@@ -1,7 +1,12 @@
+import os
+from pathlib import Path
+
 import pytest
+import yaml
 
 from compress import InputError
-from compress.pipeline.recipes import NAMED, load_recipe
+from compress.cli.options import with_settings
+from compress.pipeline.recipes import NAMED, load_recipe, replayable
 
 NEEDED = {"teacher": "timm:resnet18", "data": "photos"}
 
@@ -60,6 +65,17 @@ def test_a_file_from_windows_reads_the_same(tmp_path, encoding):
         ("#" * 1_000_001, "over 1 MB"),
         ("seed: &a [*a, *a]", "100,000 values"),
         ("[" * 5000, "not valid YAML"),
+        ("a: &a " + "x" * 50_000 + "\nseed: [" + "*a," * 20_000 + "]", "1,000,000 characters"),
+        ("data: !!timestamp 2024-02-30", "not valid YAML"),
+        ('data: "\\UFFFFFFFF"', "not valid YAML"),
+        ('weights: "a\\0"', "no file or model can have this name"),
+        ("max_drop: no", "valid number"),
+        ("seed: " + "x" * 500_000, "valid integer"),
+        ("mean: [" + "x," * 5000 + "]", "and 4,980 more"),
+        ("batch: 1000000000", "less than or equal to 1024"),
+        ("threads: 1000000000", "less than or equal to 1024"),
+        ("distill: {batch: 1000000000}", "less than or equal to 65536"),
+        ("distill: {epochs: 1e300}", "less than or equal to"),
         ("format: 2", "format"),
         ("time: 1m\ndistill: {steps: 5}", "time and distill.steps"),
         ("distill: {loss: {kd: 0}}", "at least one term"),
@@ -68,8 +84,49 @@ def test_a_file_from_windows_reads_the_same(tmp_path, encoding):
 )
 def test_unclear_files_are_refused(tmp_path, text, message):
     (file := tmp_path / "r.yaml").write_text(text)
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=message) as caught:
         load_recipe(file, NEEDED)
+    assert len(str(caught.value)) < 3000
+
+
+@pytest.mark.parametrize(
+    ("key", "typed", "value"),
+    [
+        ("classes", "[007, 010, 1.10, 1_000]", ["007", "010", "1.10", "1_000"]),
+        ("classes", "[no, yes, null, ~, 12:30, =]", ["no", "yes", "null", "~", "12:30", "="]),
+        ("out", "2024", Path("2024")),
+        ("out", "2024-02-30", Path("2024-02-30")),
+        ("out", "'null'", Path("null")),
+        ("out", "~no-such-user", Path("~no-such-user")),
+        ("seed", "010", 10),
+        ("labels", "no", False),
+        ("latency", "1.0e-05", 1e-5),
+        ("max_drop", "null", None),
+        ("format", "1", 1),
+    ],
+)
+def test_a_value_is_converted_by_its_option_and_not_by_yaml(tmp_path, key, typed, value):
+    (file := tmp_path / "r.yaml").write_text(f"{key}: {typed}")
+    assert getattr(load_recipe(file, NEEDED), key) == value
+    assert getattr(load_recipe("kd", with_settings(NEEDED, [f"{key}={typed}"])), key) == value
+
+
+def test_a_setting_may_hold_yamls_punctuation():
+    assert with_settings({}, ["data=*batch #2: cats"]) == {"data": "*batch #2: cats"}
+
+
+def test_anchors_and_merge_keys_still_work(tmp_path):
+    text = "distill: {}\nrounds:\n- &a {steps: 5, freeze: 0.5}\n- {<<: *a, steps: 7}"
+    (file := tmp_path / "r.yaml").write_text(text)
+    rounds = load_recipe(file, NEEDED).rounds
+    assert [(each.steps, each.freeze) for each in rounds] == [(5, 0.5), (7, 0.5)]
+
+
+def test_latin_1_names_survive_a_written_recipe(tmp_path):
+    name = os.fsdecode(b"caf\xe9")
+    recipe = load_recipe("kd", {"teacher": [f"{name}.py:net"], "data": name, "student": name})
+    (file := tmp_path / "r.yaml").write_text(yaml.safe_dump(replayable(recipe), allow_unicode=True))
+    assert load_recipe(file, {}) == recipe
 
 
 def test_a_new_length_replaces_the_files(tmp_path):
