@@ -5,13 +5,14 @@ import typer
 import compress
 from compress.cli.options import Json, flags_for
 from compress.cli.output import run_and_print
-from compress.recipe import Recipe
+from compress.errors import as_text
+from compress.recipe import ModelOptions, Recipe
 
 if TYPE_CHECKING:
     from compress.pipeline.inspect import Inspection
 
 
-@flags_for(Recipe, "weights", "input_size", "mean", "std", "pretrained")
+@flags_for(Recipe, *ModelOptions.model_fields, "pretrained")
 def inspect(
     teacher: Annotated[str, typer.Option(help=Recipe.model_fields["teacher"].description)],
     *,
@@ -19,6 +20,11 @@ def inspect(
     **options: Any,
 ) -> None:
     """Show where a model's time goes, and what can be pruned."""
+    from compress.pipeline.preflight import check_inputs
+    from compress.pipeline.validation import validate
+
+    stated = {key: options[key] for key in options.keys() & ModelOptions.model_fields}
+    check_inputs(teacher, validate(ModelOptions, stated).weights)
     run_and_print(lambda: compress.inspect(teacher, **options), _show, json)
 
 
@@ -31,7 +37,7 @@ def _show(found: "Inspection") -> None:
 
     height, width = found.preprocess.size
     typer.echo(
-        f"{found.architecture}: {height}x{width} input, {found.outputs} outputs, "
+        f"{as_text(found.architecture)}: {height}x{width} input, {found.outputs} outputs, "
         f"{count(found.parameters)} parameters, {count(found.macs)} MACs.\n"
         f"Preprocessing: {found.preprocess}\n"
         f"{figure(found.latency.p50)} ms on {found.conditions}."

@@ -24,13 +24,11 @@ def run(
     **options: Any,
 ) -> None:
     """Compress a teacher into one ONNX file. Flags override the recipe."""
-    from compress.pipeline.ownership import require_free
+    from compress.pipeline.preflight import check_job
     from compress.pipeline.recipes import load_recipe
 
     options = with_settings(options, settings)
-    # These mistakes are told at once, before torch takes seconds to load.
-    checked = load_recipe(recipe, options)
-    require_free(checked.out, checked.overwrite)
+    check_job(load_recipe(recipe, options))
     report_on(lambda: compress.run(recipe, **options), json)
 
 

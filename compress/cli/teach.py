@@ -6,6 +6,7 @@ import typer
 import compress
 from compress.cli.options import Json, Settings, flags_for, with_settings
 from compress.cli.output import run_and_print
+from compress.errors import as_text
 from compress.recipe import Lesson
 
 if TYPE_CHECKING:
@@ -15,7 +16,12 @@ if TYPE_CHECKING:
 @flags_for(Lesson)
 def teach(*, settings: Settings = None, json: Json = False, **options: Any) -> None:
     """Train a teacher on your images, if you have none yet."""
-    run_and_print(lambda: compress.teach(**with_settings(options, settings)), _show, json)
+    from compress.pipeline.preflight import check_job
+    from compress.pipeline.validation import validate
+
+    options = with_settings(options, settings)
+    check_job(validate(Lesson, options))
+    run_and_print(lambda: compress.teach(**options), _show, json)
 
 
 def _show(taught: "Taught") -> None:
@@ -23,6 +29,5 @@ def _show(taught: "Taught") -> None:
         f"Top-1 {taught.val_top1:.1f} on {taught.val_images:,} val images, "
         f"after {taught.steps:,} steps."
     )
-    typer.echo(
-        f"Compress it with: edge-compress run --teacher {shlex.quote(taught.out)} --data ..."
-    )
+    folder = shlex.quote(as_text(taught.out))
+    typer.echo(f"Compress it with: edge-compress run --teacher {folder} --data ...")

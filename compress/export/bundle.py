@@ -12,6 +12,7 @@ from PIL import Image
 from pydantic import BaseModel
 
 from compress.data.preprocess import Preprocess
+from compress.errors import as_text
 from compress.export.mobile import (
     Fit,
     in_ort_format,
@@ -36,8 +37,8 @@ class Reference(BaseModel):
 
 
 class Bundle(BaseModel):
-    format: Literal[1] = 1
-    out: str
+    format: Literal[2] = 2
+    out: str  # left out of bundle.json, which ships
     files: list[str]
     preprocess: Preprocess
     oldest_runtime: str
@@ -54,7 +55,7 @@ def make_bundle(
     tolerance = INTEGER_TOLERANCE if computes_in_integers(model) else FLOAT_TOLERANCE
     files |= _reference(classifier, picture or _pattern(classifier.preprocess), tolerance)
     bundle = Bundle(
-        out=str(out),
+        out=as_text(out),
         files=[],
         preprocess=classifier.preprocess,
         oldest_runtime=oldest_runtime(model),

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from compress import progress
-from compress.errors import InputError
+from compress.errors import InputError, UnusedProviderError, as_text
 from compress.export.runtime import model_file, open_session
+from compress.pipeline.ownership import BENCH, create, require_replaceable, write_results
 from compress.pipeline.validation import validate
 from compress.recipe import Bench
 from compress.report.benchmark import Benchmark, Timed
@@ -31,7 +32,8 @@ def bench(*models: str | Path | list[str | Path], **options: Any) -> Benchmark:
     for file in files:
         open_session(file)
     if wanted.out:
-        wanted.out.mkdir(parents=True, exist_ok=True)
+        require_replaceable(wanted.out, BENCH, BENCH.files)
+        create(wanted.out, BENCH)
     with ExitStack() as reached:
         for target in targets:
             reached.enter_context(target)
@@ -40,9 +42,9 @@ def bench(*models: str | Path | list[str | Path], **options: Any) -> Benchmark:
     if wanted.out:
         from compress.report.page import benchmark_files
 
-        for name, text in benchmark_files(result).items():
-            (wanted.out / name).write_text(text, encoding="utf-8", newline="")
-        progress.say(f"Wrote bench.html, bench.json and bench.csv to {wanted.out}.")
+        texts = benchmark_files(result.without_absolute_paths())
+        write_results(wanted.out, {name: text.encode() for name, text in texts.items()}, BENCH)
+        progress.say(f"Wrote bench.html, bench.json and bench.csv to {as_text(wanted.out)}.")
     return result
 
 
@@ -50,15 +52,21 @@ def _sweep(target: Target, files: list[Path], wanted: Bench) -> Iterator[Timed]:
     providers = target.description.providers if wanted.provider == ["all"] else wanted.provider
     for setting in product(providers, wanted.threads, wanted.batch):
         target.provider, target.threads, target.batch = setting
-        conditions, latencies = target.conditions(), target.measure(files)
+        try:
+            conditions, latencies = target.conditions(), target.measure(files)
+        except UnusedProviderError as error:
+            if wanted.provider != ["all"]:
+                raise
+            progress.announce(f"Not timed: {error}")
+            continue
         for at, (file, latency) in enumerate(zip(files, latencies, strict=True)):
             details = {}
             if isinstance(target, Cpu):
-                details = target.cold_start(file).model_dump(exclude={"output"})
+                details = target.cold_start(file).model_dump(exclude={"output", "uses_provider"})
                 if target.provider == CPU_PROVIDER:
                     details["operator_ms"] = target.operator_ms(file)
             yield Timed(
-                file=str(file),
+                file=as_text(file),
                 conditions=conditions,
                 size_mb=file.stat().st_size / 1e6,
                 latency=latency,

@@ -1,5 +1,6 @@
 """`demo`: the whole pipeline on images and a teacher that ship in the package."""
 
+import os
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -28,12 +29,14 @@ def demo(out: str | Path = "demo", **options: Any) -> Report:
 
 
 def unpack_sample(folder: Path) -> None:
-    """Write the sample as PNG files, in a folder for each split and class."""
+    """Write the sample as PNG files, in a folder for each split and class. No file is replaced."""
     with np.load(SHIPPED / "sample.npz") as sample:
         images, folders = sample["images"], sample["folders"]
     for name in np.unique(folders):
         (folder / name).mkdir(parents=True, exist_ok=True)
+    partial = folder / ".picture.partial"
     for index in progress.track(range(len(images)), "Unpacking Fashion-MNIST"):
-        Image.fromarray(images[index]).save(
-            folder / folders[index] / f"{index}.png", compress_level=1
-        )
+        if not os.path.lexists(file := folder / folders[index] / f"{index}.png"):
+            # Renamed into place, so that a kill cannot leave half a picture.
+            Image.fromarray(images[index]).save(partial, "PNG", compress_level=1)
+            partial.replace(file)

@@ -5,7 +5,7 @@ from pathlib import Path
 from compress.data.decode import decode
 from compress.export.bundle import Bundle, make_bundle
 from compress.export.runtime import Classifier, model_file
-from compress.pipeline.ownership import BUNDLE, own, write_results
+from compress.pipeline.ownership import BUNDLE, own, require_replaceable, write_results
 
 
 def export_bundle(
@@ -19,5 +19,7 @@ def export_bundle(
     picture = decode(Path(image).expanduser()) if image else None
     own(folder, overwrite, BUNDLE)
     files, bundle = make_bundle(file.read_bytes(), classifier, picture, folder)
-    write_results(folder, files | {BUNDLE: bundle.model_dump_json(indent=2).encode()})
+    require_replaceable(folder, BUNDLE, files, even_if_changed=overwrite)
+    files[BUNDLE.record] = bundle.model_dump_json(indent=2, exclude={"out"}).encode()
+    write_results(folder, files, BUNDLE)
     return bundle

@@ -1,54 +1,61 @@
-"""The output folder: ours alone while we work, and never overwritten unasked."""
+"""The output folder of `run` and `teach`: locking it, caching work in it, and writing it."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from importlib import metadata
+from importlib import metadata, resources
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from compress import journal
+from compress import journal, progress
 from compress.data.splits import Data
 from compress.errors import InputError
-from compress.networks.saved import DESCRIPTION, WEIGHTS
-from compress.pipeline.ownership import REPORT, own, write_results
+from compress.parallel import torch_threads_within_quota
+from compress.pipeline.ownership import BUNDLE, RUN, own, remove_results, write_results
+from compress.pipeline.preflight import check_output
 from compress.recipe import Job
 
 LOCK = ".edge-compress.lock"
-RESULTS = "model.onnx", "teacher.onnx", "report.html", "recipe.yaml", DESCRIPTION, WEIGHTS
+SOURCE_FOLDERS = [Path(str(resources.files(name))) for name in ("compress", "compress.models")]
+# A new version of any of these may change what a step computes.
+LIBRARIES = "numpy onnx onnxruntime onnxscript pillow timm torch torch-pruning torchvision"
 
 
 @contextmanager
 def claim(job: Job, *sources: str | Path | None) -> Iterator[Path]:
-    """Lock the job's folder. `sources` are the models and weights that the job reads."""
-    folder = job.out
-    for source in filter(None, sources):
-        if (
-            folder.resolve() in (path := Path(source).expanduser().resolve(), path.parent)
-            and path.exists()
-        ):
-            raise InputError(
-                f"{folder} holds {source}, which this command reads. Choose another --out."
-            )
-    if job.data.resolve() in (folder.resolve(), *folder.resolve().parents):
-        raise InputError(
-            f"{folder} would be read as a class of {job.data}. Choose an --out outside it."
-        )
-    own(folder, job.overwrite)
+    """Lock the job's folder, and keep to its share of the CPU.
+
+    `sources` are the models and weights that the job reads.
+    """
+    check_output(job, *sources)
+    own(job.out, job.overwrite)
     try:
-        lock = FileLock(folder / LOCK).acquire(blocking=False)
+        lock = FileLock(job.out / LOCK).acquire(blocking=False)
     except Timeout:
-        raise InputError(f"Another command is writing to {folder}. Choose another --out.") from None
-    with lock:
-        job.scratch.mkdir(exist_ok=True)
-        yield folder
+        raise InputError(
+            f"Another command is writing to {job.out}. Choose another --out."
+        ) from None
+    with lock, torch_threads_within_quota():
+        try:
+            job.scratch.mkdir(parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError):
+            raise InputError(
+                f"{job.out / '.work'} is neither a folder nor a link to one. Remove it."
+            ) from None
+        yield job.out
 
 
 def resuming(job: Job, data: Data) -> AbstractContextManager[None]:
-    """Keep the job's work in its folder, while the images and this program stay the same."""
-    versions = [metadata.version(name) for name in ("edge-compress", "torch", "onnxruntime")]
-    return journal.keeping(job.scratch, journal.digest(data.identity, versions), job.time)
+    """Cache the job's steps, for as long as the images, our code and its libraries are the same."""
+    versions = [metadata.version(name) for name in LIBRARIES.split()]
+    code = [file.read_bytes() for root in SOURCE_FOLDERS for file in sorted(root.rglob("*.py"))]
+    return journal.keeping(job.scratch, journal.digest(data.identity, versions, *code), job.time)
 
 
 def write_run(folder: Path, files: Mapping[str, bytes], report: str) -> None:
-    write_results(folder, {**files, REPORT: report.encode()}, RESULTS)
+    """Replace the folder's result, and remove a bundle that holds another model."""
+    bundled = folder / "bundle" / "model.onnx"
+    is_current = bundled.is_file() and bundled.read_bytes() == files["model.onnx"]
+    if not is_current and remove_results(bundled.parent, BUNDLE):
+        progress.say("Removed the earlier model's bundle. `edge-compress export` writes a new one.")
+    write_results(folder, {**files, RUN.record: report.encode()})

@@ -1,7 +1,8 @@
 """What `bench` found, as data and as tables."""
 
 from itertools import groupby
-from typing import Literal
+from pathlib import PurePath
+from typing import Literal, Self
 
 from pydantic import BaseModel, computed_field
 
@@ -42,6 +43,25 @@ class Benchmark(BaseModel):
             for each in self.models
             if self.limit_ms and each.latency.p50 > self.limit_ms and not each.is_baseline
         ]
+
+    def without_absolute_paths(self) -> Self:
+        """Return a copy to forward, with each absolute path cut to the end that tells it apart."""
+        paths = {PurePath(each.file) for each in self.models}
+
+        def name(file: str) -> str:
+            if not (path := PurePath(file)).is_absolute():
+                return file
+            length, others = 1, [other.parts for other in paths - {path}]
+            while length < len(path.parts) - 1 and any(
+                other[-length:] == path.parts[-length:] for other in others
+            ):
+                length += 1
+            return str(PurePath(*path.parts[-length:]))
+
+        models = [each.model_copy(deep=True) for each in self.models]
+        for each in models:
+            each.file, each.conditions.target = name(each.file), each.conditions.device
+        return self.model_copy(update={"models": models})
 
     def by_conditions(self) -> list[tuple[Conditions, list[Timed]]]:
         return [(key, list(rows)) for key, rows in groupby(self.models, lambda m: m.conditions)]

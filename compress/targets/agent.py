@@ -1,7 +1,7 @@
 """What runs on the machine that is timed: here as a module, and elsewhere as a script.
 
 Over ssh this file's text is all that the device gets, so it needs only numpy and onnxruntime, and
-writes nothing. Requests and answers are lines of JSON.
+leaves nothing behind. Requests and answers are lines of JSON.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import subprocess
 import sys
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
 
@@ -24,6 +25,7 @@ import numpy as np
 import onnxruntime as ort
 
 MARK = "edge-compress:"  # A login script may print lines of its own.
+CPU_PROVIDER = "CPUExecutionProvider"
 COMPARED = 4096  # outputs sent back to be checked, as page/agent.mjs does
 DECIDING = "avx2", "avx512f", "avx_vnni", "avx512_vnni", "asimddp", "i8mm"  # for integer kernels
 
@@ -78,6 +80,7 @@ class Agent:
         loaded = perf_counter()
         if provider not in session.get_providers():  # The runtime falls back to the CPU unasked.
             raise RuntimeError(f"{provider} did not start")
+        session.disable_fallback()  # It would also do so after a failed call.
         self.calls.append(partial(session.run, None, inputs))
         output, ran = self.calls[-1]()[0], perf_counter()
         return {
@@ -85,6 +88,7 @@ class Agent:
             "first_ms": 1e3 * (ran - loaded),
             "peak_mb": _memory_mb("VmHWM") - before or None,
             "output": output.ravel()[:COMPARED].tolist() if isinstance(output, np.ndarray) else [],
+            "uses_provider": provider == CPU_PROVIDER or _uses(provider, model, inputs),
         }
 
     def burst(self, model: int, calls: int) -> dict[str, Any]:
@@ -99,6 +103,17 @@ class Agent:
     def clear(self) -> dict[str, Any]:
         self.calls.clear()
         return {}
+
+
+def _uses(provider: str, model: Any, inputs: dict[str, Any]) -> bool:
+    """Return whether the provider runs any node. A profile tells that in every runtime version."""
+    with TemporaryDirectory() as folder:
+        options = session_options(1)
+        options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
+        session = ort.InferenceSession(model, options, [provider])
+        session.run(None, inputs)
+        events = json.loads(Path(session.end_profiling()).read_bytes())
+    return any(event.get("args", {}).get("provider") == provider for event in events)
 
 
 def _read(file: str) -> str:

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_serializer
 
 from compress import journal
-from compress.errors import InputError, StageError, TargetError, some
+from compress.errors import InputError, StageError, TargetError, UnusedProviderError, some
 from compress.export.runtime import computes_in_integers, open_session
-from compress.targets.agent import COMPARED, encoded
+from compress.targets.agent import COMPARED, CPU_PROVIDER, encoded
 from compress.targets.feed import noise_for
 from compress.targets.timing import BURST, Latency, time_in_turns
 
@@ -21,7 +21,6 @@ Model = bytes | Path
 Answer = TypeVar("Answer", bound=BaseModel)
 Duration = Annotated[float, Field(ge=0, lt=1e7)]
 Text = Annotated[str, Field(max_length=400, pattern=r"^[^\x00-\x1f]*$")]
-CPU_PROVIDER = "CPUExecutionProvider"
 # Of the largest output. A rounding that falls the other way spreads through an integer graph.
 FLOAT_TOLERANCE, INTEGER_TOLERANCE = 0.02, 0.25
 
@@ -37,6 +36,7 @@ class Loaded(BaseModel):
     first_ms: Duration
     peak_mb: float | None = None
     output: list[float]
+    uses_provider: bool = True
 
 
 class Burst(BaseModel):
@@ -55,8 +55,17 @@ class Conditions(BaseModel):
     batch: int
     provider: str = CPU_PROVIDER
 
+    @property
+    def device(self) -> str:
+        """The target as reports name it, without the path of an ssh device's Python."""
+        return "/".join(self.target.split("/")[:3])
+
+    @field_serializer("target", when_used="json")
+    def _without_path(self, _: str) -> str:
+        return self.device
+
     def __str__(self) -> str:
-        where = "" if self.target == "cpu" else f"{self.target}: "
+        where = "" if self.target == "cpu" else f"{self.device}: "
         provider = "" if self.provider == CPU_PROVIDER else f", {self.provider}"
         threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
         return f"{where}{self.hardware}, {self.runtime}{provider}, batch {self.batch}, {threads}"
@@ -122,13 +131,18 @@ class Target(ABC):
             self.request("clear")
 
     def load(self, model: Model) -> Loaded:
-        """Once it gives there what it gives here."""
+        """Load the model on the target, and check its output against this machine's."""
         name = str(model) if isinstance(model, Path) else "the model"
         session = open_session(model)
         feed = noise_for(session, name, self.batch, self.side)
         settings = {"threads": self.threads, "provider": self.provider}
         tensors = {key: encoded(values) for key, values in feed.items()}
         loaded = self._ask(Loaded, "load", model=self.packed(model), feed=tensors, **settings)
+        if not loaded.uses_provider:
+            raise UnusedProviderError(
+                f"{self.provider} on {self.name} takes no node of {name}, so its time would be the "
+                "CPU's. Try another provider, or the model in float32 with a fixed batch size."
+            )
         if (self.name, self.provider) != ("cpu", CPU_PROVIDER):
             self._check_output(name, model, session.run(None, feed)[0], np.array(loaded.output))
         return loaded

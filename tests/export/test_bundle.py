@@ -120,3 +120,9 @@ def test_the_oldest_runtime_runs_every_form(teacher, data, tmp_path):
         logits = subprocess.check_output(["node", "-e", OLD], cwd=tmp_path, input=tensor.tobytes())
         expected = open_session(file).run(None, {"images": tensor})[0][0]
         assert json.loads(logits) == pytest.approx(expected, abs=0.05 * float(abs(expected).max()))
+
+
+def test_no_file_holds_an_absolute_path(bundle):
+    folder = bundle[0]
+    assert not any(folder.parent.name.encode() in file.read_bytes() for file in folder.iterdir())
+    assert json.loads((folder / "bundle.json").read_bytes())["format"] == 2

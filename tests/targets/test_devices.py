@@ -21,6 +21,7 @@ def test_one_command_times_all_three_targets(device, phone, teacher_folder, tmp_
     assert [conditions.target for conditions, _ in result.by_conditions()] == targets
     assert all(each.latency.samples >= 10 and each.latency.p50 > 0 for each in result.models)
     assert "WebAssembly, not native" in (tmp_path / "out" / "bench.html").read_text()
+    assert not any(device in file.read_text() for file in (tmp_path / "out").iterdir())
 
 
 def test_a_run_takes_its_timings_from_the_browser(phone, teacher_folder, photos, tmp_path):

@@ -7,6 +7,7 @@ from onnx import parser, save
 
 import compress
 from compress import InputError
+from compress.errors import UnusedProviderError
 from compress.targets import agent, timing
 from compress.targets.timing import Latency, time_in_turns
 
@@ -68,3 +69,33 @@ def test_a_sweep_is_written_with_names_that_stay_text(tmp_path, monkeypatch, bri
         assert [row["file"] for row in csv.DictReader(table)] == [f"'{name}"] * 2
     page = (tmp_path / "out" / "bench.html").read_text()
     assert "<b>" not in page and "&lt;b&gt;$x^$" in page
+
+
+def test_bench_replaces_only_its_own_files_and_writes_no_absolute_path(tmp_path, brief):
+    for name in ("old", "new", "out"):
+        (tmp_path / name).mkdir()
+    models, out = [foreign(tmp_path / name, "n, 4") for name in ("old", "new")], tmp_path / "out"
+    (table := out / "bench.csv").write_text("my figures")
+    with pytest.raises(InputError, match=r"holds bench\.csv"):
+        compress.bench(*models, out=out)
+    assert table.read_text() == "my figures"
+
+    table.rename(out / "mine.csv")
+    compress.bench(models[0], out=out)
+    compress.bench(*models, out=out)
+    rows = csv.DictReader(table.read_text().splitlines())
+    assert [row["file"] for row in rows] == ["old/foreign.onnx", "new/foreign.onnx"]
+    assert not any(tmp_path.name in file.read_text() for file in out.iterdir())
+
+
+def test_a_provider_that_takes_no_node_is_not_timed(tmp_path, monkeypatch, brief):
+    # This provider ships with ONNX Runtime, and runs only operators of its own.
+    providers = ["AzureExecutionProvider", "CPUExecutionProvider"]
+    if providers[0] not in agent.ort.get_available_providers():
+        pytest.skip("needs a provider that takes no node")
+    described = agent.Agent().describe() | {"providers": providers}
+    monkeypatch.setattr(agent.Agent, "describe", lambda _: described)
+    with pytest.raises(UnusedProviderError, match="takes no node"):
+        compress.bench(model := foreign(tmp_path, "n, 4"), provider=providers[0])
+    timed = compress.bench(model, provider="all").models
+    assert [each.conditions.provider for each in timed] == providers[1:]
