@@ -1,26 +1,30 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import compress
-from compress.cli.options import Json
+from compress.cli.options import Json, flags_for
 from compress.cli.output import run_and_print
+from compress.config.data import DataOptions
+from compress.errors import as_text
 
 if TYPE_CHECKING:
     from compress.pipeline.evaluate import Evaluation
 
 
+@flags_for(DataOptions)
 def evaluate(
     model: Annotated[Path, typer.Argument(help="An .onnx file that edge-compress wrote.")],
     data: Annotated[Path, typer.Option(help="Class folders, or a CSV or Parquet file.")],
     split: Annotated[
-        str | None, typer.Option(help="train, val or test. Default: test, or val.")
+        str | None, typer.Option(help="train, val, test or all. Default: what was held out.")
     ] = None,
     json: Json = False,
+    **options: Any,
 ) -> None:
     """Score an exported model on labelled images."""
-    run_and_print(lambda: compress.evaluate(model, data, split), _show, json)
+    run_and_print(lambda: compress.evaluate(model, data, split, **options), _show, json)
 
 
 def _show(result: "Evaluation") -> None:
@@ -28,8 +32,10 @@ def _show(result: "Evaluation") -> None:
     from compress.report.terminal import print_table
 
     worst = sorted(result.recalls.items(), key=lambda item: item[1])[:WORST_CLASSES]
-    print_table(Table(["Class, worst first", "Recall"], [[name, f"{r:.1f}"] for name, r in worst]))
+    rows = [[as_text(name), f"{recall:.1f}"] for name, recall in worst]
+    print_table(Table(["Class, worst first", "Recall"], rows))
+    part = "all" if result.split == "all" else f"the {result.split} split"
     typer.echo(
         f"Top-1 {result.top1:.1f}, mean recall {result.balanced:.1f}, "
-        f"on {result.images:,} images of {result.folder}."
+        f"on {result.images:,} images: {part} of {as_text(result.folder)}."
     )

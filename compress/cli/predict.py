@@ -6,6 +6,7 @@ import typer
 import compress
 from compress.cli.options import Json
 from compress.cli.output import run_and_print
+from compress.errors import InputError, as_text, some
 
 if TYPE_CHECKING:
     from compress.pipeline.predict import Prediction
@@ -20,10 +21,16 @@ def predict(
     json: Json = False,
 ) -> None:
     """Classify pictures with an exported model."""
-    run_and_print(lambda: compress.predict(model, images, top=top), _show, json)
+    results = run_and_print(lambda: compress.predict(model, images, top=top), _show, json)
+    if failed := [result.file for result in results if result.error]:
+        raise InputError(
+            f"{len(failed)} of {len(results)} pictures cannot be read: {some(failed)}. Convert "
+            "them to JPEG or PNG, or leave them out."
+        )
 
 
 def _show(predictions: list["Prediction"]) -> None:
     for prediction in predictions:
-        classes = (f"{label} {share:.1%}" for label, share in prediction.probabilities.items())
-        typer.echo(f"{prediction.file}: {', '.join(classes)}")
+        shares = prediction.probabilities.items()
+        classes = ", ".join(f"{as_text(label)} {share:.1%}" for label, share in shares)
+        typer.echo(f"{as_text(prediction.file)}: {classes or as_text(prediction.error)}")

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ UNREADABLE_LIMIT = 0.05
 SECONDS_A_FILE, SECONDS_A_BYTE = 2e-4, 2e-8  # to decode and hash it on one core
 CHECKING_SHARE, FEWEST_DRAWN = 0.03, 8000
 UNREADABLE = bytes(8)
+FINGERPRINT_FILES = 4
 
 
 class Checked(NamedTuple):
@@ -48,7 +49,8 @@ def readable(split: Split, scratch: Path | None = None) -> Checked:
                 f"{len(broken)} of {len(split)} images cannot be read: {some(broken)}. Convert "
                 f"them to JPEG or PNG, or remove them.\n{_problem(broken[0])}"
             )
-        progress.note(f"Skipped {len(broken)} unreadable images: {some(broken, 20)}.")
+        names = (PurePath(str(file)).name for file in broken)  # Notes go into shared reports.
+        progress.note(f"Skipped {len(broken)} unreadable images: {some(names, 20)}.")
     return checked.where(checked.hashes != 0)
 
 
@@ -61,9 +63,9 @@ def unseen(held_out: Checked, name: str, *earlier: np.ndarray) -> Checked:
                 f"Every {name} image is a copy of one in another split. Leave {name} out."
             )
         progress.note(
-            f"Left out {len(copies)} {name} images that are copies of others in an earlier split: "
-            f"{some(sorted(map(str, copies)))}."
+            f"Left out {len(copies)} {name} images that are copies of others in an earlier split."
         )
+        progress.say(f"The copies are {some(sorted(map(str, copies)))}.")
     return held_out.where(~is_copy)
 
 
@@ -71,6 +73,17 @@ def possible_twins(files: Collection[Source], among: Iterable[Source]) -> np.nda
     """The hashes of those that have the size of one of `files`. The others are not read."""
     sizes = {_size(file) for file in files}
     return np.frombuffer(b"".join(_hash(file) for file in among if _size(file) in sizes), np.uint64)
+
+
+def fingerprint(files: Sequence[Source]) -> str:
+    """Return the hashes of a few of these files, by which `includes` can recognise their data."""
+    return b"".join(map(_hash, files[:FINGERPRINT_FILES])).hex()
+
+
+def includes(checked: Checked, recorded: str) -> bool:
+    """Return whether any file of a `fingerprint` is among these."""
+    hashes = np.frombuffer(bytes.fromhex(recorded), np.uint64)
+    return bool(np.isin(hashes, checked.hashes).any())
 
 
 def _remembered(scratch: Path | None, files: Sequence[Source]) -> bytes:

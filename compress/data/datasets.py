@@ -14,14 +14,14 @@ from torchvision.datasets import ImageFolder, VisionDataset
 from torchvision.transforms.v2.functional import to_pil_image
 
 from compress.data.decode import encoded
-from compress.data.manifest import LABEL_HEADS
 from compress.data.source import Item
 from compress.data.splits import SPLIT_NAMES, Listing, Row, class_name
+from compress.data.tables import LABEL_HEADS
 from compress.errors import InputError, some
 
 
-def list_datasets(given: Any) -> Listing:
-    """`given` is one data set, or a mapping from train, val and test to some."""
+def list_datasets(given: Any, column: str | None) -> Listing:
+    """List one data set, or a mapping of them by split. `column` is the key of items' labels."""
     parts = given if isinstance(given, Mapping) else {"": given}
     if unknown := [key for key in parts if key and str(key).lower() not in SPLIT_NAMES]:
         raise InputError(f"The splits of data are train, val and test, not {some(unknown)}.")
@@ -29,15 +29,17 @@ def list_datasets(given: Any) -> Listing:
     order: list[str] = []
     for key, dataset in parts.items():
         dataset, indices = _unwrapped(dataset)
-        stated = (
-            getattr(each, "names", None) for each in getattr(dataset, "features", {}).values()
-        )
+        features = getattr(dataset, "features", {})
+        stated = getattr(features.get(_label_key(features, column)), "names", None) or order
         names = getattr(dataset, "classes", None)
-        order = [
-            str(name) for name in (next(filter(None, stated), order) if names is None else names)
-        ]
-        rows += _rows(dataset, indices, order, SPLIT_NAMES.get(key.lower(), ""))
-    return Listing.of(rows, order)
+        order = [str(name) for name in (stated if names is None else names)]
+        rows += _rows(dataset, indices, order, SPLIT_NAMES.get(key.lower(), ""), column)
+    return Listing.of(rows, order, "the Dataset")
+
+
+def _label_key(record: Mapping[str, Any], column: str | None) -> str | None:
+    heads = (key for head in LABEL_HEADS for key in record if key.lower() == head)
+    return column or next(heads, None)
 
 
 def _unwrapped(dataset: Any) -> tuple[Any, list[int]]:
@@ -56,9 +58,11 @@ def _unwrapped(dataset: Any) -> tuple[Any, list[int]]:
     return dataset, list(range(len(dataset)))
 
 
-def _rows(dataset: Any, indices: list[int], names: list[str], split: str) -> Iterator[Row]:
+def _rows(
+    dataset: Any, indices: list[int], names: list[str], split: str, column: str | None
+) -> Iterator[Row]:
     def read(listed: str, index: int) -> bytes:
-        image, label = _item(dataset, index)
+        image, label = _item(dataset, index, column)
         if _name(label, names, index) != listed:
             raise InputError(
                 f"Item {index} of the Dataset changes its label from one reading to the next. "
@@ -71,28 +75,28 @@ def _rows(dataset: Any, indices: list[int], names: list[str], split: str) -> Ite
             path, label = dataset.samples[index]
             yield Row(Path(path), names[label], split)
         else:
-            label = _name(_item(dataset, index)[1], names, index)
+            label = _name(_item(dataset, index, column)[1], names, index)
             yield Row(Item(split or "data", index, partial(read, label)), label, split)
 
 
-def _item(dataset: Any, index: int) -> tuple[Image.Image, Any]:
-    """Its picture, and its label if it has one."""
+def _item(dataset: Any, index: int, column: str | None) -> tuple[Image.Image, Any]:
+    """Return an item's picture, and its label if it has one."""
     item = dataset[index]
     if isinstance(item, Mapping):
-        item = _from_record(item)
+        item = _from_record(item, column)
     image, label, *_ = (*item, None) if isinstance(item, tuple | list) else (item, None)
     return _picture(image, index), label
 
 
-def _from_record(item: Mapping[str, Any]) -> tuple[Any, Any]:
+def _from_record(item: Mapping[str, Any], column: str | None) -> tuple[Any, Any]:
     image = next((item[key] for key in ("image", "img", "pixel_values") if key in item), None)
-    heads = [key for key in item if key.lower() in LABEL_HEADS]
-    if len(item) > 1 and not heads:
+    key = _label_key(item, column)
+    if len(item) > 1 and key not in item:
         raise InputError(
-            f"The Dataset's items hold {some(item)}. Put the class under `label`, or give the "
-            "image alone if there is none."
+            f"The Dataset's items hold {some(item)}. Put the class under `label`, name its key "
+            "with label_column, or give the image alone if there is none."
         )
-    return image, item[heads[0]] if heads else None
+    return image, item.get(key or "")
 
 
 def _name(label: Any, names: list[str], index: int) -> str:

@@ -1,103 +1,168 @@
-"""Listing a folder of class folders or of bare pictures, with or without splits above them."""
+"""Reading splits and classes from the names of folders."""
 
-import os
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from PIL import Image
+from compress.data.files import Folder, Tree, scan
+from compress.data.hints import Hints
+from compress.data.splits import SPLIT_NAMES, UNLABELLED, Row, split_named, storable
+from compress.errors import InputError, some
 
-from compress import progress
-from compress.data.splits import SPLIT_NAMES, UNLABELLED, Listing, Split
-from compress.errors import InputError, as_text, some
-
-# Pictures that Pillow cannot open must count as unreadable, and not vanish as litter does.
-FOREIGN_SUFFIXES = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm"}
-COMMON_FORMATS = "JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF"
-LITTER = ".", "__MACOSX", "Thumbs.db"
-LAYOUT = (
-    "Expected one folder a class, such as photos/train/cat/1.jpg or photos/cat/1.jpg; pictures "
-    "with no class folders; or a CSV or Parquet file."
-)
+Levels = tuple[int, ...]  # of the folders whose names make a class's name, counted from 1
 
 
-def list_folders(root: Path) -> Listing:
-    folders = split_folders(root) or {"": root}
-    return Listing({name: _list_split(folder) for name, folder in folders.items()})
+class Place(NamedTuple):
+    split: str
+    groups: Folder  # the folders that could name the class, outermost first
 
 
-def split_folders(root: Path) -> dict[str, Path]:
-    """The folders of `root` that are splits. A class called train stands beside other classes."""
-    folders: dict[str, Path] = {}
-    inside = subfolders(root)
-    only_splits = all(folder.name.lower() in SPLIT_NAMES for folder in inside)
-    for folder in inside:
-        if (name := SPLIT_NAMES.get(folder.name.lower())) and (only_splits or subfolders(folder)):
-            if name in folders:
-                raise InputError(f"Both {folders[name]} and {folder} name one split. Keep one.")
-            folders[name] = folder
-    return folders
+@dataclass(frozen=True)
+class Layout:
+    """The place of each folder of pictures. One that lies beside the splits has none."""
+
+    tree: Tree
+    places: dict[Folder, Place]
+
+    @property
+    def has_splits(self) -> bool:
+        return any(place.split for place in self.places.values())
+
+    @cached_property
+    def _training(self) -> list[Folder]:
+        places = self.places.values()
+        training = [place for place in places if place.split == "train"] or places
+        return [place.groups for place in training if place.groups]
+
+    @property
+    def has_classes(self) -> bool:
+        return len(set(self._training)) > 1
+
+    def classes(self, levels: Levels) -> list[str]:
+        return sorted({_class_name(groups, levels) for groups in self._training})
+
+    def choices(self) -> list[Levels]:
+        """Return each level, and each run of levels that keeps folders of one name apart."""
+        found: list[Levels] = []
+        for depth in range(1, max(map(len, self._training), default=1) + 1):
+            found.append((depth,))
+            joined = tuple(range(1, depth + 1))
+            if len(self.classes(joined)) > max(len(self.classes(each)) for each in found):
+                found.append(joined)
+        return found
+
+    def is_shallow(self) -> bool:
+        """Return whether each outer folder holds pictures itself, and they hold most of them."""
+        sizes = [(at.groups, len(self.tree.pictures[each])) for each, at in self.places.items()]
+        direct = sum(size for groups, size in sizes if len(groups) == 1)
+        deeper = sum(size for groups, size in sizes if len(groups) > 1)
+        return direct > deeper and all(groups[:1] in self._training for groups in self._training)
+
+    def rows(self, levels: Levels, keep_loose: bool) -> list[Row]:
+        """List the pictures. Those beside class folders have no class, and need `keep_loose`."""
+        labelled = {place.split for place in self.places.values() if place.groups}
+        return [
+            Row(file, name, place.split)
+            for folder, place in self.places.items()
+            if place.groups or keep_loose or place.split not in labelled
+            for name in [_class_name(place.groups, levels)]
+            for file in self.tree.pictures[folder]
+        ]
 
 
-def _list_split(folder: Path) -> Split:
-    groups = subfolders(folder)
-    inner = {tuple(sub.name for sub in subfolders(group)) for group in groups}
-    if len(inner) == 1 and len(classes := inner.pop()) > 1:
-        raise InputError(
-            f"Each of {some(group.name for group in groups)} in {folder} holds {some(classes)}, so "
-            "they look like splits. Name them train, val and test, or flatten them if they are not."
-        )
-    images = [
-        (file, name)
-        for group in groups
-        for name in [as_text(group.name)]
-        for file in image_files(group)
-    ]
-    if images and (loose := [file for file in entries(folder) if has_image_suffix(file)]):
-        progress.note(
-            f"Left out {len(loose):,} pictures that lie in no class folder: {some(loose)}."
-        )
-    images = images or [(file, UNLABELLED) for file in image_files(folder)]
-    return Split([file for file, _ in images], [name for _, name in images])
+def _class_name(groups: Folder, levels: Levels) -> str:
+    """Join the names at `levels`. A branch that ends above a level gives its last name."""
+    if not groups:
+        return UNLABELLED
+    reached = sorted({min(level, len(groups)) for level in levels})
+    return storable("/".join(groups[level - 1] for level in reached))
 
 
-def image_files(folder: Path) -> Iterator[Path]:
-    for entry in _scan(folder):
-        file = folder / entry.name
-        if entry.is_dir():
-            yield from image_files(file)
-        elif has_image_suffix(file) or _holds_a_picture(file):
-            yield file
+def layouts(tree: Tree) -> list[Layout]:
+    """Return the layout of `tree`, or two if `train` could be either a class or a split."""
+    folders = list(tree.pictures)
+    nested = [folder for folder in folders if folder]
+    plain = Layout(tree, {folder: Place("", folder) for folder in folders})
+    for level in range(max(map(len, folders), default=0)):
+        deep = [folder for folder in folders if len(folder) > level]
+        names = {folder[level] for folder in deep}
+        if not (splits := _splits_among(names)):
+            continue
+        # The splits may lie in one wrapping folder, or inside every class folder.
+        wrapped = len({folder[:level] for folder in deep}) == 1
+        places = {
+            folder: Place(split, (() if wrapped else folder[:level]) + folder[level + 1 :])
+            for folder in deep
+            if (split := splits.get(folder[level]))
+        }
+        layout, others = Layout(tree, places), names - splits.keys()
+        several = len(set(splits.values())) > 1
+        exact = all(name.lower() in SPLIT_NAMES for name in splits)
+        if not others and (several or (exact and wrapped and len(deep) == len(nested))):
+            return [layout]
+        outnumber = "train" in splits.values() and len(others) < len(splits)
+        if wrapped and several and (outnumber or (exact and layout.has_classes)):
+            return [layout]
+        if wrapped and layout.has_classes and (exact or several):
+            return [plain, layout]
+    return [plain]
 
 
-def has_image_suffix(file: Path) -> bool:
-    return file.suffix.lower() in _image_suffixes()
+def _splits_among(names: Iterable[str]) -> dict[str, str]:
+    """Map folders to splits. Beside `train`, a folder such as `train_masks` is no part of it."""
+    splits = {name: split for name in names if (split := split_named(name))}
+    exact = {SPLIT_NAMES.get(name.lower()) for name in splits}
+    return {
+        name: split
+        for name, split in splits.items()
+        if split not in exact or name.lower() in SPLIT_NAMES
+    }
 
 
-@cache
-def _image_suffixes() -> set[str]:
-    formats = Image.registered_extensions()
-    return {suffix for suffix in formats if formats[suffix] in Image.OPEN} | FOREIGN_SUFFIXES
+def choose_classes(possible: list[Layout], hints: Hints) -> tuple[Layout, Levels]:
+    """Decide which folders are the classes. Raise InputError if that stays ambiguous."""
+    first = possible[0]
+    if hints.options.class_depth or not hints.labels:
+        return first, tuple(hints.options.class_depth or [1])
+    # Where two readings give the same classes, the one with splits comes first and is taken.
+    choices = [(layout, levels) for layout in possible[::-1] for levels in layout.choices()]
+    classes = {at: layout.classes(levels) for at, (layout, levels) in enumerate(choices)}
+    if len(choices) == 1:
+        return choices[0]
+    if not (best := hints.fitting(classes)):
+        if len(possible) == 1 and first.is_shallow():
+            return first, (1,)
+        best = [at for at in classes if len(classes[at]) > 1] or [0]
+    if all(_same_classes(choices[best[0]], choices[at]) for at in best):
+        return choices[best[0]]
+    flags = (
+        f"\n  --class-depth {','.join(map(str, levels))} gives {len(names)}: {some(names, 4)}"
+        for levels in first.choices()
+        if len(names := first.classes(levels)) > 1
+    )
+    raise InputError(
+        f"The folders in {first.tree.root} are nested, and more than one level could be the "
+        f"classes. Choose one:{''.join(flags)}\nIf the outer folders are splits, name them train, "
+        "val and test, or pass the one to use as --data."
+    )
 
 
-def _holds_a_picture(file: Path) -> bool:
-    try:
-        with Image.open(file, formats=COMMON_FORMATS):
-            return True
-    except (OSError, Image.DecompressionBombError):
-        return False
+def _same_classes(one: tuple[Layout, Levels], other: tuple[Layout, Levels]) -> bool:
+    """Return whether two readings have the same classes, if perhaps under other names."""
+    (layout, levels), (other_layout, other_levels) = one, other
+    if layout is not other_layout:
+        return layout.classes(levels) == other_layout.classes(other_levels)
+    groups = [place.groups for place in layout.places.values()]
+    return one_to_one([(_class_name(g, levels), _class_name(g, other_levels)) for g in groups])
 
 
-def entries(folder: Path) -> list[Path]:
-    return [folder / entry.name for entry in _scan(folder)]
+def one_to_one(pairs: Collection[tuple[object, object]]) -> bool:
+    """Return whether each first value goes with one second value, and the other way round."""
+    return len(set(pairs)) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
 
 
-def subfolders(folder: Path) -> list[Path]:
-    return [folder / entry.name for entry in _scan(folder) if entry.is_dir()]
-
-
-def _scan(folder: Path) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as found:
-        return sorted(
-            (each for each in found if not each.name.startswith(LITTER)), key=lambda each: each.name
-        )
+def image_files(folder: Path) -> list[Path]:
+    """Return every picture under `folder`, in order of their paths."""
+    return sorted(file for files in scan(folder).pictures.values() for file in files)

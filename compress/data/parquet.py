@@ -1,4 +1,4 @@
-"""Listing Parquet files in the Hugging Face layout: a column of images, and one of labels."""
+"""Reading Parquet files in the Hugging Face layout: a column of images, and one of labels."""
 
 import json
 from bisect import bisect
@@ -11,9 +11,9 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import parquet
 
-from compress.data.manifest import LABEL_HEADS
-from compress.data.source import Item
-from compress.data.splits import Row, class_name
+from compress.data.source import Item, Source
+from compress.data.splits import class_name
+from compress.data.tables import LABEL_HEADS, Table
 from compress.errors import InputError, some
 
 
@@ -21,18 +21,24 @@ class ParquetReader:
     """Labels are read at once; pictures only when they are wanted, one row group at a time."""
 
     def __init__(self) -> None:
-        self.order: list[str] = []  # of the classes, if a file states it
         self._group = lru_cache(1)(_row_group)
 
-    def rows(self, file: Path) -> Iterator[Row]:
-        with _opened(file) as table:
-            images, labels, names = _columns(table.schema_arrow, file)
-            sizes = [table.metadata.row_group(at).num_rows for at in range(table.num_row_groups)]
-            values = table.read([labels])[0].to_pylist() if labels else [None] * sum(sizes)
-        self.order = self.order or names
+    def table(self, file: Path) -> Table:
+        with _opened(file) as stored:
+            schema = stored.schema_arrow
+            images, others = _columns(schema, file)
+            sizes = [stored.metadata.row_group(at).num_rows for at in range(stored.num_row_groups)]
+            values = stored.read(others).to_pydict()
+        stated = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+        features = stated.get("info", {}).get("features", {})
+        orders = {head: names for head in others if (names := features.get(head, {}).get("names"))}
+        columns = {
+            head: [class_name(value, orders.get(head, ())) for value in values[head]]
+            for head in others
+        }
         read = partial(self._picture, file, images, list(accumulate(sizes, initial=0)))
-        for index, label in enumerate(values):
-            yield Row(Item(str(file), index, read), class_name(label, names), "")
+        pictures: list[Source] = [Item(str(file), index, read) for index in range(sum(sizes))]
+        return Table(file, pictures, columns, orders)
 
     def _picture(self, file: Path, column: str, starts: list[int], index: int) -> bytes:
         group = bisect(starts, index) - 1
@@ -58,21 +64,24 @@ def _row_group(file: Path, column: str, group: int) -> pa.ChunkedArray:
         return pa.chunked_array([each[0] for each in table.iter_batches(256, [group], [column])])
 
 
-def _columns(schema: pa.Schema, file: Path) -> tuple[str, str | None, list[str]]:
-    """That of the images, that of the labels, and the class names that it states."""
-    stated = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    features = stated.get("info", {}).get("features", {})
+def count_pictures(file: Path) -> int:
+    """Return how many pictures the file holds: none if it has no column of images."""
+    with _opened(file) as table:
+        has_images = any(_holds_images(field.type) for field in table.schema_arrow)
+        return table.metadata.num_rows if has_images else 0
+
+
+def _columns(schema: pa.Schema, file: Path) -> tuple[str, list[str]]:
+    """Return the column of images, and the columns that hold one plain value in each row."""
     images = [field.name for field in schema if _holds_images(field.type)]
-    labels = [name for name in schema.names if name.lower() in LABEL_HEADS] or [
-        name for name, feature in features.items() if "names" in feature
-    ]
-    if len(images) != 1 or len(labels) > 1:
+    others = [f.name for f in schema if f.name not in images and not pa.types.is_nested(f.type)]
+    labels = {name for name in schema.names if name.lower() in LABEL_HEADS}
+    if len(images) != 1 or (labels and labels.isdisjoint(others)):
         raise InputError(
-            f"{file} has the columns {some(schema.names)}. It needs one of images, and the "
-            "classes in one named `label`."
+            f"{file} has the columns {some(schema.names)}. It needs exactly one column of images, "
+            "and at most one class for each."
         )
-    label = labels[0] if labels else None
-    return images[0], label, features.get(label, {}).get("names", [])
+    return images[0], others
 
 
 def _holds_images(kind: pa.DataType) -> bool:

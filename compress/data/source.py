@@ -8,7 +8,6 @@ from tempfile import TemporaryFile
 from threading import Lock
 
 from compress import progress
-from compress.errors import as_text
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,5 +84,5 @@ def spooled(files: list[Source], scratch: Path | None) -> list[Source]:
 
 
 def names_of(files: Iterable[Source]) -> list[str]:
-    """For a digest."""
-    return [as_text(file) for file in files]
+    """Return the files' names in a form that can go into a digest."""
+    return [ascii(str(file)) for file in files]

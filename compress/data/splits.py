@@ -1,9 +1,10 @@
 """Labelled images, and their division into train, val and test."""
 
 import os
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from hashlib import blake2b
 from typing import NamedTuple, Self
 from unicodedata import normalize
@@ -17,16 +18,30 @@ from compress.errors import InputError, some
 UNLABELLED = ""
 NO_TARGET = -1
 GOLDEN = 0.618  # Its multiples spread evenly over 0..1.
+SPLITS = "train", "val", "test"
+# The words that the `datasets` library takes for each split.
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
 }
 
 
+def split_named(name: str) -> str:
+    """Return the one split that a name such as `seg_train` or `testLabels` mentions, or ""."""
+    words = (word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
+    splits = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
+    return splits.pop() if len(splits) == 1 else ""
+
+
+def storable(name: str) -> str:
+    """Spell out the bytes of a folder's name that are not Unicode, which JSON cannot hold."""
+    return name.encode(errors="backslashreplace").decode()
+
+
 def class_name(label: object, names: Sequence[str]) -> str:
-    """From a table's or `Dataset`'s label. A negative number stands for none."""
-    if isinstance(label, int):
+    """Return the class of a table's or `Dataset`'s label. A negative number stands for none."""
+    if isinstance(label, int) and (names or not isinstance(label, bool)):
         return UNLABELLED if label < 0 else names[label] if label < len(names) else str(label)
     return UNLABELLED if label is None else str(label)
 
@@ -34,6 +49,12 @@ def class_name(label: object, names: Sequence[str]) -> str:
 def loosely(name: str) -> str:
     """Without letter case, or the way that macOS takes accented letters apart."""
     return normalize("NFC", name).casefold()
+
+
+def respelling(classes: Sequence[str]) -> Callable[[str], str]:
+    """Return a function that corrects a name which is one of `classes` but for letter case."""
+    spelling = {loosely(name): name for name in classes} | {name: name for name in classes}
+    return lambda name: spelling.get(name) or spelling.get(loosely(name), name)
 
 
 @dataclass(frozen=True)
@@ -57,11 +78,8 @@ class Split:
         return Split(self.files, [UNLABELLED] * len(self))
 
     def spelled_as(self, classes: Sequence[str]) -> "Split":
-        """With the names that differ from one of `classes` only in letter case put right."""
-        spelling = {loosely(name): name for name in classes} | {name: name for name in classes}
-        return Split(
-            self.files, [spelling.get(n) or spelling.get(loosely(n), n) for n in self.names]
-        )
+        """Correct the names that differ from one of `classes` only in letter case."""
+        return Split(self.files, list(map(respelling(classes), self.names)))
 
     def targets(self, labels: Sequence[str]) -> np.ndarray:
         """Each image's class as a position among a model's `labels`."""
@@ -138,23 +156,43 @@ class Listing:
 
     splits: dict[str, Split]
     order: list[str] = field(default_factory=list)  # of the classes, if the data states one
+    origin: str = ""  # where the labels came from, in words
 
     @classmethod
-    def of(cls, rows: Iterable[Row], order: list[str]) -> Self:
-        """From typed labels, of which `Cat` and `cat` are one, and 2 comes before 10."""
-        listed = list(rows)
-        counts = Counter(row.name for row in listed)
-        spelling = {loosely(name): name for name, _ in reversed(counts.most_common())}
-        spelling = {name: name if name in order else spelling[loosely(name)] for name in counts}
-        if not order and all(name.isdecimal() for name in counts if name):
-            order = sorted(filter(None, counts), key=int)
-        has_splits = any(row.split for row in listed)
-        splits: dict[str, Split] = {}
-        for source, name, split in listed:
-            into = splits.setdefault(split or "train" * has_splits, Split([], []))
+    def of(cls, rows: Sequence[Row], order: list[str], origin: str) -> Self:
+        """Group rows by split. If only some have one, the others are for training."""
+        default = "train" if any(row.split for row in rows) else ""
+        splits = {name: Split([], []) for name in {row.split or default for row in rows}}
+        for source, name, split in rows:
+            into = splits[split or default]
             into.files.append(source)
-            into.names.append(spelling[name])
-        return cls(splits, order)
+            into.names.append(name)
+        return cls({name: splits[name] for name in ("", *SPLITS) if name in splits}, order, origin)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return sorted({name for split in self.splits.values() for name in split.classes})
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        splits = {
+            key: Split(split.files, [names.get(name, name) for name in split.names])
+            for key, split in self.splits.items()
+        }
+        return replace(self, splits=splits)
+
+    def summary(self, with_labels: bool) -> str:
+        """Describe in one line the images of each split, the classes and the labels' origin."""
+
+        def size(name: str, split: Split) -> str:
+            bare = split.names.count(UNLABELLED) if with_labels and self.classes else 0
+            return f"{len(split):,} {name or 'images'}" + f" ({bare:,} unlabelled)" * bool(bare)
+
+        sizes = ", ".join(size(name, split) for name, split in self.splits.items())
+        found = f"Found {sizes or 'no'}{'' if '' in self.splits else ' images'}"
+        if not (with_labels and self.classes):
+            return f"{found}, {'with no labels' if with_labels else 'and read no labels'}."
+        classes = f"{len(self.classes):,} class{'es' * (len(self.classes) > 1)}"
+        return f"{found} of {classes} ({some(self.classes, 3)}), labelled by {self.origin}."
 
 
 @dataclass(frozen=True)

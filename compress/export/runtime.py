@@ -16,6 +16,11 @@ from compress.parallel import each_chunk
 from compress.targets.agent import session_options
 
 BATCH = 8
+MADE_FROM = "made_from"  # the key, in a file's metadata, of its validation images' fingerprint
+
+
+class NotFinite(InputError):
+    """A model's outputs are not numbers."""
 
 
 def model_file(given: str | Path) -> Path:
@@ -50,6 +55,7 @@ class Classifier:
         self.input = self.session.get_inputs()[0]
         self.takes_pixels = self.input.type == "tensor(uint8)"
         metadata = self.session.get_modelmeta().custom_metadata_map
+        self.made_from: str | None = metadata.get(MADE_FROM)
         try:
             self.labels: list[str] = json.loads(metadata["labels"])
             self.preprocess = Preprocess.model_validate_json(metadata["preprocess"])
@@ -63,7 +69,14 @@ class Classifier:
         return {self.input.name: pixels if self.takes_pixels else self.preprocess.normalise(pixels)}
 
     def run(self, pixels: np.ndarray) -> np.ndarray:
-        return self.session.run(None, self.feed(pixels))[0]
+        """Return the logits of a uint8 batch. Raise NotFinite if they name no class."""
+        logits: np.ndarray = self.session.run(None, self.feed(pixels))[0]
+        if not np.isfinite(logits.max(axis=-1)).all():  # Minus infinity only rules a class out.
+            raise NotFinite(
+                "The model's outputs are NaN or infinite, so it gives no answer. Its weights may "
+                "be damaged, or its training may have diverged: train or export it again."
+            )
+        return logits
 
     def batches(self, files: Sequence[Source], title: str = "Classifying") -> Iterator[np.ndarray]:
         # One single-threaded call a core gets through more images than one call on all cores.

@@ -1,7 +1,8 @@
 """What `run` and `teach` both do before and after their own work."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -9,6 +10,7 @@ import torch
 
 from compress import progress
 from compress.clock import DEFAULT_SECONDS, Clock, now
+from compress.data.hints import Fit, Hints, fit_to_names
 from compress.data.preprocess import Preprocess
 from compress.data.read import read_data, read_train
 from compress.data.splits import Data
@@ -18,12 +20,15 @@ from compress.distill.loop import help_train
 from compress.distill.teacher import CACHE_LIMIT
 from compress.errors import InputError
 from compress.networks.architectures import build
+from compress.networks.classes import match_classes
+from compress.networks.load import load
+from compress.networks.network import Network
 from compress.networks.own import lending
 from compress.networks.saved import read_description
 from compress.pipeline.allocator import keep_freed_memory
 from compress.pipeline.folder import claim, resuming
 from compress.pipeline.objects import Objects
-from compress.recipe import Augment, Job
+from compress.recipe import Augment, Job, Recipe
 from compress.report.tensorboard import logging_to
 
 Result = TypeVar("Result")
@@ -49,11 +54,32 @@ def _read(job: Job, objects: Objects) -> Data:
     return read_data(
         objects.source(job.data),
         job.scratch,
+        hints=_hints(job),
         train_images=job.train_images,
         seconds=seconds,
         labels=job.reads_labels,
         balanced=job.is_balanced,
     )
+
+
+def _hints(job: Job) -> Hints:
+    """Return what settles doubts about the data. It is the same in every process of a torchrun."""
+    if not isinstance(job, Recipe):
+        return Hints(job, partial(fit_to_names, job.classes or []))
+
+    @cache
+    def teacher() -> Network:
+        name, weights = job.teachers[0]
+        return load(name, job.model_copy(update={"weights": weights}))
+
+    def fit(classes: Sequence[str]) -> Fit:
+        # The run must draw the same random numbers, and make the same notes, as with no doubt.
+        with torch.random.fork_rng(devices=[]), progress.without_notes():
+            if match_classes(teacher(), classes, keep_all=True, in_order=False):
+                return Fit.NAMES
+            return Fit.COUNT if match_classes(teacher(), classes, keep_all=True) else Fit.NONE
+
+    return Hints(job, fit)
 
 
 def training_views(
@@ -87,6 +113,7 @@ def _help(job: Job, objects: Objects) -> Result:  # type: ignore[type-var]
             if ".py:" in name:  # The classes of a user's file must be known before they arrive.
                 build(name, pretrained=False)
         scratch = job.scratch if job.scratch.is_dir() else None  # It may be elsewhere.
-        train = read_train(objects.source(job.data), scratch, sampled, job.reads_labels)
+        source = objects.source(job.data)
+        train = read_train(source, scratch, sampled, job.reads_labels, _hints(job))
         result: Result = help_train(Views(train, framing, augment, job.seed, scratch))
     return result

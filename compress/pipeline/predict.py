@@ -1,18 +1,23 @@
 """`predict`: an exported file's answers for some pictures."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 from pydantic import BaseModel
 
-from compress.data.checks import readable
+from compress import progress
 from compress.data.decode import encoded
+from compress.data.files import refuse_loop
 from compress.data.folders import image_files
 from compress.data.source import Item, Source
-from compress.data.splits import UNLABELLED, Split
-from compress.errors import InputError, as_text
-from compress.export.runtime import Classifier, model_file, softmax
+from compress.data.splits import storable
+from compress.errors import InputError
+from compress.export.runtime import BATCH, Classifier, model_file, softmax
+from compress.parallel import each_chunk
 from compress.pipeline.allocator import keep_freed_memory
 
 Picture = str | Path | Image.Image
@@ -20,35 +25,52 @@ Picture = str | Path | Image.Image
 
 class Prediction(BaseModel):
     file: str
-    label: str
-    probabilities: dict[str, float]  # of the likeliest classes, in falling order
+    label: str | None = None  # None if the picture cannot be read
+    probabilities: dict[str, float] = {}  # of the likeliest classes, in falling order
+    error: str | None = None  # why it cannot be read
 
 
 def predict(
     model: str | Path, images: Picture | Iterable[Picture], top: int = 3
 ) -> list[Prediction]:
-    """`images` are files, folders to search for them, or PIL images."""
+    """Return one result for each picture, in order. One that cannot be read has an `error`.
+
+    `images` are files, folders to search for them, or PIL images.
+    """
     keep_freed_memory()
     classifier = Classifier(model_file(model))
     given = [images] if isinstance(images, Picture) else images
     files = [source for at, image in enumerate(given) for source in _sources(image, at)]
     if not files:
         raise InputError("Found no images. Name picture files, or a folder that holds some.")
-    files = readable(Split(files, [UNLABELLED] * len(files))).split.files
-    predictions = []
-    rows = (row for batch in classifier.batches(files) for row in softmax(batch))
-    for file, row in zip(files, rows, strict=True):
-        likeliest = {classifier.labels[i]: float(row[i]) for i in (-row).argsort()[:top]}
-        label = classifier.labels[row.argmax()]
-        predictions.append(Prediction(file=as_text(file), label=label, probabilities=likeliest))
-    return predictions
+    progress.say(f"Found {len(files):,} picture{'s' * (len(files) > 1)}.")
+    batches = each_chunk(partial(_classify, classifier, top), files, BATCH, "Classifying")
+    return [prediction for batch in batches for prediction in batch]
+
+
+def _classify(classifier: Classifier, top: int, files: Sequence[Source]) -> list[Prediction]:
+    results = [Prediction(file=storable(str(file))) for file in files]
+    pixels = []
+    for result, file in zip(results, files, strict=True):
+        try:
+            pixels.append(classifier.preprocess.read([file]))
+        except InputError as error:
+            result.error = storable(str(error))
+    rows = softmax(classifier.run(np.concatenate(pixels))) if pixels else []
+    for result, row in zip((each for each in results if not each.error), rows, strict=True):
+        result.label = classifier.labels[row.argmax()]
+        result.probabilities = {classifier.labels[i]: float(row[i]) for i in (-row).argsort()[:top]}
+    return results
 
 
 def _sources(image: Picture, index: int) -> Iterable[Source]:
     if isinstance(image, Image.Image):
+        with suppress(OSError, ValueError):  # Its result will report the failure.
+            image.load()  # Several threads cannot load one image.
         return [Item("images", index, lambda _: encoded(image))]
     if not isinstance(image, str | Path):
         raise InputError(f"Give paths or PIL images, not {type(image).__name__}.")
-    if not (path := Path(image).expanduser()).exists():
+    refuse_loop(path := Path(image).expanduser(), [])
+    if not path.exists():
         raise InputError(f"There is no file or folder {path}.")
     return image_files(path) if path.is_dir() else [path]

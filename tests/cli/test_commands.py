@@ -89,9 +89,9 @@ def test_bad_input_exits_2_with_a_message(command, words, message, tmp_path, mon
     assert message in err
 
 
-@pytest.mark.parametrize("verb", ["predict", "bench"])
+@pytest.mark.parametrize("verb", ["predict", "eval", "bench"])
 def test_using_a_model_does_not_import_torch(teacher_folder, photos, verb):
-    extra = [photos / "val"] if verb == "predict" else []
+    extra = {"predict": [photos / "val"], "eval": ["--data", photos], "bench": []}[verb]
     words = [
         sys.executable,
         "-X",
@@ -108,8 +108,29 @@ def test_using_a_model_does_not_import_torch(teacher_folder, photos, verb):
 
 def test_eval_draws_a_missing_split_as_run_does(command, teacher_folder, photos):
     given = "eval", teacher_folder, "--data", photos / "train", "--json"
-    assert json.loads(command(*given)[1])["images"] == 120
+    assert json.loads(command(*given, "--split", "all")[1])["images"] == 120
     assert json.loads(command(*given, "--split", "test")[1])["images"] == 20
+
+
+def test_predict_prints_every_result_and_then_fails(command, teacher_folder, photos, tmp_path):
+    (broken := tmp_path / "cut.png").write_text("no picture")
+    status, out, err = command(
+        "predict", teacher_folder, broken, photos / "val/rows/0.png", "--json"
+    )
+    assert [(each["label"], bool(each["error"])) for each in json.loads(out)] == [
+        (None, True),
+        ("rows", False),
+    ]
+    assert status == 2 and "1 of 2 pictures cannot be read" in err
+
+
+def test_eval_takes_the_flags_for_data(command, teacher_folder, photos, tmp_path):
+    rows = [f"{file.stem},{at % 2},rows" for at, file in enumerate(photos.glob("val/rows/*"))]
+    (table := tmp_path / "val.csv").write_text("\n".join(["id,batch,kind", *rows]))
+    flags = "--image-folder", photos / "val/rows", "--label-column", "kind"
+    status, out, err = command("eval", teacher_folder, "--data", table, *flags)
+    assert status == 0 and "on 14 images: all of" in out
+    assert "Found 14 images of 1 class (rows), labelled by the column 'kind' of val.csv." in err
 
 
 def test_version(command):

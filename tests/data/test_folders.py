@@ -82,10 +82,10 @@ def test_splits_are_never_taken_for_classes(tmp_path):
     write_images(tmp_path / "Training", 3, ["cat", "dog"])
     write_images(tmp_path / "Testing", 3, ["Cat", "DOG"], seed=1)
     assert read_data(tmp_path).classes == ["cat", "dog"]
-    for name in ("seg_train", "seg_test"):
-        write_images(tmp_path / "other" / name, 3)
-    with pytest.raises(InputError, match="look like splits"):
-        read_data(tmp_path / "other")
+    for seed, name in enumerate(("seg_train", "seg_test", "seg_val")):
+        write_images(tmp_path / "other" / name / name, 3, seed=seed)
+    data = read_data(tmp_path / "other")
+    assert len(data.classes) == 3 and all("seg_test" in file.parts for file in data.test.files)
 
 
 def test_a_copy_of_a_training_image_is_not_tested_on(tmp_path, notes):
