@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from compress.data.files import Folder, Tree, scan
 from compress.data.splits import SPLIT_NAMES, loosely, split_named
+from compress.data.tables import whole_number
 from compress.errors import InputError, some
 
 
@@ -40,7 +41,7 @@ class PictureIndex:
     def matches(self, cell: str) -> list[Match]:
         """Return the pictures of this name whose folders end most like those in the cell."""
         *folders, name = loosely(cell).replace("\\", "/").removeprefix("./").split("/")
-        named = self._by_name.get(name, [])
+        named = self._by_name.get(name) or self._by_name.get(whole_number(name), [])
         if not folders:
             return named
 

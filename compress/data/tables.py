@@ -71,7 +71,9 @@ def plain(header: str) -> str:
 
 
 def whole_number(label: str) -> str:
-    """Turn 2.0 into 2. Three zeros are left, since they may be thousands."""
+    """Turn 2.0 or 2.00e+00 into 2. Three zeros are left, since they may be thousands."""
+    if re.fullmatch(r"\d(\.\d+)?[eE]\+0\d", label) and float(label).is_integer():
+        return str(int(float(label)))
     return re.sub(r"^(\d+)[.,](?!000$)0+$", r"\1", label)
 
 

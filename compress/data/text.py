@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import re
 from io import StringIO
 from pathlib import Path
@@ -53,7 +54,9 @@ class Text(NamedTuple):
 
 
 def read_text(file: Path) -> Text:
-    found = from_path(file, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    # Text that is valid Unicode is taken as it is, however unlikely its words look.
+    matches = from_path(file, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf)
+    found = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     if found is None:
         raise _not_unicode(file)
     return Text(file, str(found), found.encoding != "cp1252")

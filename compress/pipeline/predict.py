@@ -56,7 +56,9 @@ def _classify(classifier: Classifier, top: int, files: Sequence[Source]) -> list
             pixels.append(classifier.preprocess.read([file]))
         except InputError as error:
             result.error = storable(str(error))
-    rows = softmax(classifier.run(np.concatenate(pixels))) if pixels else []
+    if not pixels:
+        return results
+    rows = softmax(classifier.run(np.concatenate(pixels)))
     for result, row in zip((each for each in results if not each.error), rows, strict=True):
         result.label = classifier.labels[row.argmax()]
         result.probabilities = {classifier.labels[i]: float(row[i]) for i in (-row).argsort()[:top]}

@@ -262,6 +262,12 @@ def test_another_code_page_is_refused(root, fill, write, encoding, label):
             listed(source)
 
 
+def test_unusual_words_and_exported_numbers_are_read_as_meant(fill, write):
+    fill(".")
+    rows = [f"{n}.0,{['裂黎盯检', '2.000000e+00'][n % 2]}" for n in range(12)]
+    assert listed(write("labels.csv", "id,label", *rows)).classes == ["2", "裂黎盯检"]
+
+
 def write_parquet(file, names=None, **columns):
     file.parent.mkdir(parents=True, exist_ok=True)
     features = {head: {"names": each} for head, each in (names or {}).items()}
