@@ -68,8 +68,8 @@ def refuse_loop(link: Path, visiting: list[Path]) -> None:
         raise InputError(f"The symbolic link {link} leads round in a loop. Remove or correct it.")
 
 
-def has_image_suffix(name: str) -> bool:
-    stem, dot, suffix = name.rpartition(".")
+def has_image_suffix(name: str | Path) -> bool:
+    stem, dot, suffix = os.fspath(name).rpartition(".")
     return bool(stem) and dot + suffix.lower() in _image_suffixes()
 
 
