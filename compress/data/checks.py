@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -49,8 +49,7 @@ def readable(split: Split, scratch: Path | None = None) -> Checked:
                 f"{len(broken)} of {len(split)} images cannot be read: {some(broken)}. Convert "
                 f"them to JPEG or PNG, or remove them.\n{_problem(broken[0])}"
             )
-        names = (PurePath(str(file)).name for file in broken)  # Notes go into shared reports.
-        progress.note(f"Skipped {len(broken)} unreadable images: {some(names, 20)}.")
+        progress.note(f"Skipped {len(broken)} unreadable images: {some(broken, 20)}.")
     return checked.where(checked.hashes != 0)
 
 
@@ -63,9 +62,9 @@ def unseen(held_out: Checked, name: str, *earlier: np.ndarray) -> Checked:
                 f"Every {name} image is a copy of one in another split. Leave {name} out."
             )
         progress.note(
-            f"Left out {len(copies)} {name} images that are copies of others in an earlier split."
+            f"Left out {len(copies)} {name} images that are copies of others in an earlier split: "
+            f"{some(sorted(map(str, copies)))}."
         )
-        progress.say(f"The copies are {some(sorted(map(str, copies)))}.")
     return held_out.where(~is_copy)
 
 
