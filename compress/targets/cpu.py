@@ -11,6 +11,7 @@ from typing import Any
 
 import onnxruntime as ort
 
+from compress.errors import as_text
 from compress.export.runtime import open_session
 from compress.targets.agent import Agent
 from compress.targets.feed import noise_for
@@ -28,7 +29,7 @@ class Cpu(Target):
         return self._agent.answer(do, **arguments)
 
     def packed(self, model: Model) -> Any:
-        return str(model) if isinstance(model, Path) else model
+        return model if isinstance(model, bytes) else _path_or_whole(self, model)
 
     def cold_start(self, model: Path) -> Loaded:
         """In a new process, whose memory holds nothing else."""
@@ -60,4 +61,9 @@ class _NewProcess(Piped):
         return [sys.executable, "-c", script]
 
     def packed(self, model: Model) -> Any:
-        return str(model)
+        return _path_or_whole(self, model)
+
+
+def _path_or_whole(target: Target, model: Model) -> Any:
+    """Return the model's path, or the model itself if ONNX Runtime would refuse that path."""
+    return str(model) if as_text(model) == str(model) else Target.packed(target, model)
