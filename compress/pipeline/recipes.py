@@ -15,6 +15,7 @@ NAMED = Path(str(resources.files("compress.pipelines")))
 DEFAULT = "auto"
 LENGTHS = {"steps", "epochs"}
 PATHS = {"data", "weights", "student_weights", "teacher", "student", "assistant"}
+PATHS |= {"class_names", "image_folder"}
 MOST_BYTES = 1_000_000
 
 

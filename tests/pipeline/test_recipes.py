@@ -149,3 +149,13 @@ def test_a_new_length_replaces_the_files(tmp_path):
 def test_a_budget_starts_the_search_unless_the_cut_is_given(name, options, searches):
     recipe = load_recipe(name, NEEDED | options)
     assert recipe.searches == searches
+
+
+def test_a_written_recipe_finds_the_datas_other_files_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (names := Path("names.txt")).touch()
+    values = replayable(load_recipe("kd", NEEDED | {"class_names": names, "image_folder": "."}))
+    assert (values["class_names"], values["image_folder"]) == (
+        str(names.resolve()),
+        str(Path.cwd()),
+    )
