@@ -1,5 +1,6 @@
 """From a model's name to a module and the preprocessing that it expects."""
 
+import json
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
@@ -12,60 +13,70 @@ from torch import nn
 from compress import progress
 from compress.data.preprocess import Preprocess
 from compress.errors import DownloadError, InputError, did_you_mean
+from compress.networks.contract import as_stated, everything
 from compress.networks.huggingface import from_transformers
 from compress.networks.interpreter import Interpreter
-from compress.networks.network import Network
+from compress.networks.network import Network, StatedBy
 from compress.networks.onnx_file import read_onnx
-from compress.networks.own import from_factory, lent
+from compress.networks.outputs import one_row_an_image
+from compress.networks.own import code_digest, from_factory, lent
+from compress.networks.programs import is_program, program_kind, read_program
+from compress.networks.stated import stated_in
 from compress.recipe import MODEL_FORMS
 
-# torchvision builds these one way with published weights and another way without.
-AS_PUBLISHED = {
+# The part of a contract that each key of a `pretrained_cfg` states.
+CONFIG_KEYS = {key: key for key in ("input_size", "interpolation", "mean", "std")}
+CONFIG_KEYS |= {"crop_pct": "resize", "crop_mode": "resize"}
+# timm and torchvision build these one way with published weights, and another way without.
+AS_PUBLISHED: dict[str, dict[str, Any]] = {
+    "fbnetc_100": {"bn_eps": 1e-3},
     "googlenet": {"transform_input": True, "aux_logits": False, "init_weights": False},
     "inception_v3": {"transform_input": True, "init_weights": False},
 }
 
 
 def build(name: str, pretrained: bool, channels: int | None = None) -> Network:
+    file = Path(name).expanduser()
     if name.lower().endswith(".onnx"):
-        return _onnx(Path(name).expanduser().resolve())
+        return from_onnx(file.resolve())
+    if program_kind(file):
+        return _users_own(read_program(file), str(file.resolve()), trained=True)
     origin, _, item = name.partition(":") if name.startswith("hf:") else name.rpartition(":")
     if not origin or not item:
         hint = f" Did you mean 'timm:{name}'?" if timm.is_model(name) else ""
         raise InputError(f"{name!r} is not a model. Name one as {MODEL_FORMS}.{hint}")
     if origin == "timm":
-        network = _timm(item, pretrained, channels or 3)
-    elif origin == "torchvision":
-        network = _torchvision(item, pretrained)
-    elif origin == "builtin":
-        network = _builtin(item, channels or 3)
-    elif origin == "hf":
-        network = from_transformers(item, pretrained)
-    elif origin == "python":
+        return _timm(item, pretrained, channels or 3)
+    if origin == "torchvision":
+        return _torchvision(item, pretrained)
+    if origin == "builtin":
+        return _builtin(item, channels or 3)
+    if origin == "hf":
+        return from_transformers(item, pretrained)
+    if origin == "python":
         module, trained = lent(item)
-        network = _users_own(module, name, trained and pretrained)
-    else:
-        origin = str(Path(origin).expanduser().resolve()) if origin.endswith(".py") else origin
-        module, trained = from_factory(origin, item)
-        network = _users_own(module, f"{origin}:{item}", trained)
-    if origin not in ("timm", "torchvision", "builtin"):
-        network.module.register_forward_hook(_only_logits)
-    network.module.float().eval()
-    return network
-
-
-def _only_logits(module: nn.Module, args: Any, output: Any) -> Any:
-    """From a model that answers with a record or a tuple."""
-    if isinstance(output, Mapping):
-        return output.get("logits")
-    return output[0] if isinstance(output, tuple | list) else None
+        return _users_own(module, name, trained and pretrained)
+    origin = str(Path(origin).expanduser().resolve()) if origin.endswith(".py") else origin
+    module, trained = from_factory(origin, item)
+    return _users_own(module, f"{origin}:{item}", trained)
 
 
 def _users_own(module: nn.Module, name: str, trained: bool) -> Network:
-    first = next((part for part in module.modules() if isinstance(part, nn.Conv2d)), None)
-    channels = 1 if first and first.in_channels == 1 else 3
+    first = next((each for each in module.parameters() if each.ndim == 4), None)
+    channels = 1 if first is not None and first.shape[1] == 1 else 3
     config = getattr(module, "pretrained_cfg", {})
-    return Network(module, _described(config, channels), name, trained=trained, assumed=not config)
+    # timm's own config describes the architecture, and not how the user went on to train it.
+    stated: Mapping[str, StatedBy] = (
+        everything("architecture")
+        if "architecture" in config
+        else {CONFIG_KEYS[key]: "files" for key in config.keys() & CONFIG_KEYS}
+    )
+    if not is_program(module):
+        module.register_forward_hook(one_row_an_image)
+        module.float().eval()
+    code = code_digest(module, name.rpartition(":")[0])
+    preprocess = _described(config, channels)
+    return Network(module, preprocess, name, trained=trained, stated=stated, code=code)
 
 
 def _timm(name: str, pretrained: bool, channels: int) -> Network:
@@ -84,9 +95,9 @@ def _timm(name: str, pretrained: bool, channels: int) -> Network:
         credit = (
             f"{published.hf_hub_id or published.url} (licence: {published.license or 'not stated'})"
         )
-    module = _fetch(timm.create_model, name, credit, pretrained=pretrained, in_chans=channels)
-    preprocess = _described(module.pretrained_cfg, channels)
-    return Network(module, preprocess, f"timm:{name}", trained=pretrained, credit=credit)
+    options = {"pretrained": pretrained, **AS_PUBLISHED.get(name.partition(".")[0], {})}
+    module = _fetch(timm.create_model, name, credit, in_chans=channels, **options)
+    return _stock(module, _described(module.pretrained_cfg, channels), f"timm:{name}", credit)
 
 
 def _torchvision(name: str, pretrained: bool) -> Network:
@@ -105,7 +116,15 @@ def _torchvision(name: str, pretrained: bool) -> Network:
         mean=preset.mean,
         std=preset.std,
     )
-    return Network(module, preprocess, f"torchvision:{name}", trained=pretrained, credit=credit)
+    return _stock(module, preprocess, f"torchvision:{name}", credit)
+
+
+def _stock(module: nn.Module, preprocess: Preprocess, name: str, credit: str | None) -> Network:
+    """Return a library's network, whose preprocessing is certain only for published weights."""
+    stated = everything("files" if credit else "architecture")
+    return Network(
+        module.eval(), preprocess, name, trained=bool(credit), credit=credit, stated=stated
+    )
 
 
 def _fetch(create: Any, name: str, credit: str | None, **options: Any) -> Any:
@@ -114,7 +133,7 @@ def _fetch(create: Any, name: str, credit: str | None, **options: Any) -> Any:
     progress.say(f"Loading {credit}; it is downloaded on first use.")
     try:
         return create(name, **options)
-    except OSError as error:
+    except Exception as error:  # The errors of HTTP clients share no narrower base.
         raise DownloadError(
             f"Cannot download the weights of {name}: {error}\n"
             "Check the connection, or pass a checkpoint of your own."
@@ -126,18 +145,29 @@ def _builtin(name: str, channels: int) -> Network:
     if name not in known:
         raise InputError(f"There is no builtin:{name}. The built-in models: {', '.join(known)}.")
     preprocess = _described({"input_size": (32, 32), "crop_pct": 1}, channels)
-    return Network(known[name](channels), preprocess, f"builtin:{name}", assumed=True)
+    return _stock(known[name](channels), preprocess, f"builtin:{name}", None)
 
 
-def _onnx(file: Path) -> Network:
-    graph, stated = read_onnx(file)
+def from_onnx(file: Path) -> Network:
+    graph, metadata = read_onnx(file)
     _, channels, *size = graph.input_shape
+    module = Interpreter(graph).eval()
+    if graph.shell.producer_name == "edge-compress" and metadata.keys() >= {"labels", "preprocess"}:
+        preprocess = Preprocess.model_validate_json(metadata["preprocess"])
+        labels = tuple(json.loads(metadata["labels"]))
+        return Network(
+            module, preprocess, str(file), labels, trained=True, stated=everything("files")
+        )
+
     guessed = _described({"input_size": size} if all(size) else {}, channels or 3)
-    preprocess = Preprocess.model_validate(stated.get("preprocess", guessed))
-    labels = tuple(stated.get("labels", ()))
-    return Network(
-        Interpreter(graph).eval(), preprocess, str(file), labels, trained=True, assumed=not stated
-    )
+    network = Network(module, guessed, str(file), trained=True)
+    values = stated_in(metadata) | ({"input_size": size} if all(size) else {})
+    if "ultralytics" in f"{metadata.get('author')} {metadata.get('description')}".lower():
+        # Its classifiers take the centre square in 0..1, and do not say so.
+        side, count = max(values.get("input_size", guessed.size)), guessed.channels
+        habits = {"resize": [side], "interpolation": "bilinear", "channel_order": "rgb"}
+        values = habits | {"mean": [0] * count, "std": [1] * count} | values
+    return as_stated(network, values, "files")
 
 
 def _described(config: dict[str, Any], channels: int) -> Preprocess:

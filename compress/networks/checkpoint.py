@@ -7,15 +7,16 @@ from argparse import Namespace
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from compress import progress
 from compress.errors import InputError, some
+from compress.networks.programs import program_kind
 
 State = dict[str, Tensor]
 # Averaged weights come first, as they do when timm loads its own checkpoints.
@@ -25,38 +26,75 @@ AUXILIARY = re.compile(r"(aux\d*|AuxLogits)\.")  # heads that only training runs
 DAMAGED = pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, LookupError, OSError
 
 
+class Checkpoint(NamedTuple):
+    state: State
+    settings: Mapping[str, Any]  # whatever was saved beside the weights
+
+
 class _Inert:
-    """Stands in for any class or function that a checkpoint names, so none of them is run."""
+    """It stands in for any class or function that a checkpoint names, so none of them is run."""
+
+    attributes: Any = None
 
     def __init__(self, *_: Any) -> None:
         pass
 
-    def __setstate__(self, _: Any) -> None:
-        pass
+    def __setstate__(self, attributes: Any) -> None:
+        self.attributes = attributes
 
 
-def read_checkpoint(file: Path) -> State:
+def read_checkpoint(file: Path) -> Checkpoint:
     if not file.is_file():
         raise InputError(f"There is no weights file {file}.")
+    if kind := program_kind(file):
+        raise InputError(
+            f"{file} is a whole {kind} model. Pass it as --teacher, with no --weights. To prune "
+            "it, save the original module's state_dict() instead."
+        )
     whole_model = InputError(
         f"{file} is damaged, or holds more than tensors, and unpickling could run code. If it is "
         "a whole model that you trust, save its weights alone: "
         "torch.save(model.state_dict(), 'weights.pt')"
     )
     try:
-        saved = load_file(file) if file.suffix.lower() == ".safetensors" else _unpickle(file)
+        saved = (
+            _read_safetensors(file) if file.suffix.lower() == ".safetensors" else _unpickle(file)
+        )
     except (*DAMAGED, ValueError, TypeError) as error:
         raise whole_model from error
+    settings: dict[str, Any] = {}
     while isinstance(saved, Mapping):
         if saved and all(isinstance(value, Tensor) for value in saved.values()):
-            return dict(saved)
+            return Checkpoint(without_masks(saved), settings)
         key = next((key for key in CONTAINERS if isinstance(saved.get(key), Mapping | _Inert)), "")
         if key in AVERAGED:
             progress.note(f"The averaged weights in {file.name}, `{key}`, were used.")
+        settings |= {name: _plain(value) for name, value in saved.items() if name not in CONTAINERS}
         saved = saved.get(key)
     if isinstance(saved, _Inert):
         raise whole_model
     raise InputError(f"{file} holds no state dict, at its top or under {some(CONTAINERS, 9)}.")
+
+
+def without_masks(state: Mapping[str, Tensor]) -> State:
+    """Multiply in the masks that `torch.nn.utils.prune` keeps beside the original weights."""
+    plain = dict(state)
+    for name in (key.removesuffix("_orig") for key in state if key.endswith("_orig")):
+        if f"{name}_mask" in state:
+            plain[name] = plain.pop(f"{name}_orig") * plain.pop(f"{name}_mask")
+    return plain
+
+
+def _plain(setting: Any) -> Any:
+    """Return a namespace of settings as a dict."""
+    if isinstance(setting, _Inert):
+        return setting.attributes
+    return vars(setting) if isinstance(setting, Namespace) else setting
+
+
+def _read_safetensors(file: Path) -> dict[str, Any]:
+    with safe_open(file, "pt") as opened:
+        return {"metadata": opened.metadata(), "state_dict": load_file(file)}
 
 
 def _unpickle(file: Path) -> Any:
@@ -112,7 +150,8 @@ def load_strictly(module: nn.Module, state: State, origin: Path, used: set[str])
         found = "".join(f"\n  {fault}: {some(keys)}" for fault, keys in faults.items() if keys)
         raise InputError(
             f"The weights in {origin} do not fit the model:{found}\n"
-            "Name the architecture that they were saved from."
+            "Name the architecture that they were saved from. If you changed it, build it in a "
+            "factory, and pass that as net.py:make."
         )
     expected.update(state)  # This mapping carries the layers' versions, which some insist on.
     module.load_state_dict(expected)

@@ -1,10 +1,12 @@
 """Matching a network's outputs to the data's classes, by name."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+import networkx as nx
 import numpy as np
 from timm.data import ImageNetInfo
 
@@ -16,6 +18,10 @@ from compress.networks.network import Network
 
 IMAGENET_CLASSES = 1000
 STRAY_SHARE = 0.2
+ONE_LOGIT = (
+    "The teacher gives one logit, as a binary classifier with a sigmoid does, and one for each "
+    "class is needed. In a factory, make it return torch.cat([-z / 2, z / 2], 1)."
+)
 
 
 class NearChance(InputError):
@@ -24,6 +30,8 @@ class NearChance(InputError):
 
 def named(network: Network) -> Network:
     """With a name for every output, where no data gives any."""
+    if network.outputs == 1:
+        raise InputError(ONE_LOGIT)
     if not (names := [each[0] for each in _aliases(network)]):
         progress.note("The classes have no names, so they are numbered. --classes names them.")
         names = list(map(str, range(network.outputs)))
@@ -52,6 +60,16 @@ def match_classes(
 def require_classes(teacher: Network, classes: Sequence[str], keep_all: bool) -> Network:
     if matched := match_classes(teacher, classes, keep_all):
         return matched
+    if teacher.outputs == 1:
+        raise InputError(ONE_LOGIT)
+    # Names from a checkpoint say nothing of data whose labels are numbers, or in another language.
+    in_files = teacher.stated.get("classes") == "files"
+    unmatched = in_files and not any(row is not None for row in _find(classes, _aliases(teacher)))
+    if unmatched and teacher.outputs == len(classes):
+        progress.note(
+            f"The teacher's classes {some(teacher.labels)} were taken for {some(classes)}."
+        )
+        return replace(teacher, labels=tuple(classes))
     rows = _find(classes, _aliases(teacher))
     unknown = [name for name, row in zip(classes, rows, strict=True) if row is None] or classes
     raise InputError(
@@ -61,22 +79,39 @@ def require_classes(teacher: Network, classes: Sequence[str], keep_all: bool) ->
     )
 
 
-def check_answers(labels: Sequence[str], targets: np.ndarray, guesses: np.ndarray) -> None:
-    """Stop a run whose teacher is plainly not being used as it was trained."""
+def doubtful_classes(targets: np.ndarray, guesses: np.ndarray) -> set[int]:
+    """Return the classes that are wrong on most of their images, as swapped ones would be."""
+    right = np.bincount(targets, targets == guesses)
+    return set(np.flatnonzero(2 * right < np.bincount(targets)).tolist())
+
+
+def check_answers(
+    labels: Sequence[str], targets: np.ndarray, guesses: np.ndarray, is_fair_sample: bool = True
+) -> None:
+    """Raise InputError if the answers fit another class order, or are near chance."""
     confusion = np.zeros((len(labels), len(labels)), dtype=np.int32)
     np.add.at(confusion, (guesses, targets), 1)
     right, images = int(confusion.trace()), len(targets)
 
-    # An output means another class only on clear evidence: three standard errors of a sign test.
     best, own = confusion.max(axis=1), confusion.diagonal()
     meaning = np.where(best > own, confusion.argmax(axis=1), np.arange(len(labels)))
-    moved = (best - own > 3 * np.sqrt(best + own)).any() or (best - own).sum() > images / 2
-    if moved and len(set(meaning)) == len(labels):
+    # Outputs have changed places only on clear evidence: three standard errors of a sign test.
+    cycles = list(nx.simple_cycles(nx.DiGraph(enumerate(meaning.tolist()))))
+    clear = [c for c in cycles if (best - own)[c].sum() > 3 * np.sqrt((best + own)[c].sum())]
+    moved = np.concatenate(cycles)
+    if clear or (len(moved) == len(labels) and (best - own).sum() > images / 2):
+        moved = moved if len(moved) == len(labels) else np.concatenate(clear)
+        order = np.arange(len(labels))
+        order[moved] = meaning[moved]
+        pairs = (f"{labels[at]} for {labels[order[at]]}" for at in moved if order[at] != at)
+        classes = shlex.quote(",".join(labels[at] for at in order))
         raise InputError(
-            f"The teacher is right on {right} of {images} images, but on {best.sum()} if its "
-            "outputs are in another order. If that is how it was trained, pass "
-            f"--classes {','.join(labels[index] for index in meaning)!r}"
+            f"The teacher answers {some(pairs)}. It is right on {right} of {images} images, but on "
+            f"{right + (best - own)[moved].sum()} if its outputs are in another order. If that is "
+            f"how it was trained, pass --classes {classes}"
         )
+    if not is_fair_sample:
+        return
     # With many classes and few images of each, the whole order cannot be told.
     strays = (
         (own == 0) & (best > 1) & (2 * best > confusion.sum(axis=1)) & (confusion.sum(axis=0) > 0)

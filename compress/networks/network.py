@@ -1,10 +1,11 @@
 """A classifier together with all that must travel with its weights."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,9 @@ from compress.networks.interpreter import Interpreter
 from compress.networks.structure import Structure, read_structure
 from compress.shrink.plan import RESIZER, Plan
 
+# Where a part of a contract comes from. An architecture's usual value may not be this model's.
+StatedBy = Literal["flags", "files", "architecture"]
+
 
 @dataclass(frozen=True, eq=False)
 class Network:
@@ -30,7 +34,8 @@ class Network:
     plans: tuple[Plan, ...] = ()  # the cuts made since, in order
     trained: bool = False  # whether it was loaded with weights that have learnt something
     blank_head: bool = False  # whether its last layer has yet to be fitted to its features
-    assumed: bool = False  # whether its preprocessing is our guess
+    stated: Mapping[str, StatedBy] = field(default_factory=dict)  # The other parts are guesses.
+    code: str = ""  # a digest of the user's source files that define it
     credit: str | None = None  # source and licence of published weights
     layout: torch.memory_format = torch.channels_last  # the faster one, unless the module objects
     members: tuple["Network", ...] = ()  # of an ensemble
@@ -38,11 +43,12 @@ class Network:
 
     @cached_property
     def identity(self) -> str:
-        """A digest of what it computes. Its answers stand for its code."""
+        """A digest of what it computes, in inference and in training."""
         tensors = (*self.module.state_dict().values(), self.logits(self.example()))
         return journal.digest(
             [self.architecture, self.preprocess, self.labels, self.plans, self.protected],
-            [self.trained, self.blank_head],
+            [self.trained, self.blank_head, self.code],
+            [(type(part).__name__, part.extra_repr()) for part in self.module.modules()],
             self.graph.write().SerializeToString() if self.graph else b"",
             *(tensor.flatten().contiguous().view(torch.uint8).numpy().data for tensor in tensors),
         )
@@ -91,7 +97,13 @@ class Network:
 
     def render(self, views: Views, numbers: Iterable[int]) -> Tensor:
         """These views as this network's input."""
-        return views.render(numbers, self.preprocess).contiguous(memory_format=self.layout)
+        return self.laid_out(views.render(numbers, self.preprocess))
+
+    def laid_out(self, images: Tensor) -> Tensor:
+        """Return the batch with exactly the strides of this network's memory layout."""
+        # A grey batch counts as contiguous in both layouts, but its strides still steer a conv.
+        wanted = torch.empty_like(images, memory_format=self.layout)
+        return images if images.stride() == wanted.stride() else wanted.copy_(images)
 
     def copy(self) -> "Network":
         return replace(self, module=deepcopy(self.module))

@@ -1,8 +1,6 @@
 """A float classifier that is already an ONNX file, brought to the form of our own exports."""
 
-import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -17,8 +15,8 @@ from compress.export.pixels import taking_floats
 from compress.export.runtime import open_session
 
 
-def read_onnx(file: Path) -> tuple[Graph, dict[str, Any]]:
-    """Its graph, from a float NCHW batch of any size to logits; and what it says of itself."""
+def read_onnx(file: Path) -> tuple[Graph, dict[str, str]]:
+    """Return its graph, from a float NCHW batch of any size to a row an image, and its metadata."""
     session = open_session(file)
     inputs, outputs = session.get_inputs(), session.get_outputs()
     if len(inputs) != 1 or len(outputs) != 1 or len(inputs[0].shape) != 4:
@@ -30,13 +28,18 @@ def read_onnx(file: Path) -> tuple[Graph, dict[str, Any]]:
     graph = Graph.read(_simplified(file))
     if graph.shell.graph.input[0].type.tensor_type.elem_type != TensorProto.FLOAT:
         raise InputError(f"{file} takes {inputs[0].type}. Export it in float32.")
-    if graph.nodes[-1].op in ("Softmax", "LogSoftmax") and graph.nodes[-1].output == graph.output:
-        graph.nodes[-1] = Node("Identity", graph.nodes[-1].inputs, [graph.output])
-    _standardise_input(graph)
+    if len(outputs[0].shape) > 2 and set(outputs[0].shape[2:]) == {1}:
+        _flatten_output(graph)
+    batch = inputs[0].shape[0]
+    _standardise_input(graph, batch if isinstance(batch, int) else 1)
     _state_padding(graph, file)
-    stated = session.get_modelmeta().custom_metadata_map
-    ours = graph.shell.producer_name == "edge-compress"
-    return graph, {key: json.loads(stated[key]) for key in ("labels", "preprocess") if ours}
+    return graph, session.get_modelmeta().custom_metadata_map
+
+
+def _flatten_output(graph: Graph) -> None:
+    graph.makers()[graph.output].outputs[0] = "/scores"
+    graph.nodes.append(Node("Flatten", ["/scores"], [graph.output]))
+    del graph.shell.graph.output[0].type.tensor_type.shape.dim[2:]
 
 
 def _simplified(file: Path) -> bytes:
@@ -72,7 +75,7 @@ def _free_batch(model: onnx.ModelProto) -> None:
             axis.dim_param = "batch"
 
 
-def _standardise_input(graph: Graph) -> None:
+def _standardise_input(graph: Graph, traced_batch: int) -> None:
     _, *shape = graph.input_shape
     if shape[0] not in (1, 3) and shape[2] in (1, 3):  # channels last, as TensorFlow exports it
         inner, shape = graph.input, [shape[2], *shape[:2]]
@@ -81,11 +84,11 @@ def _standardise_input(graph: Graph) -> None:
             "/nchw", TensorProto.FLOAT, ["batch", *(size or None for size in shape)]
         )
         graph.shell.graph.input[0].CopyFrom(given)
-    # A file traced on one image reshapes to a batch of 1. A 0 there copies the batch size.
+    # A file traced on one batch size reshapes to that size. A 0 there copies the batch size.
     graph.unshare({"Reshape"})
     for node in graph.nodes:
         target = graph.constants.get(node.inputs[1]) if node.op == "Reshape" else None
-        if target is not None and target[:1] == 1:
+        if target is not None and target[:1] == traced_batch:
             graph.store(node.inputs[1], [0, *target[1:]], np.int64)
             node.attributes.pop("allowzero", None)
 

@@ -1,6 +1,7 @@
 """The user's own modules: given in Python, or built by a factory."""
 
 import sys
+import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,14 +11,17 @@ from importlib import import_module, util
 from pathlib import Path
 from types import ModuleType
 
-from torch import nn
+from torch import Tensor, nn
 from torch._dynamo import OptimizedModule
 from torch.nn.parallel import DistributedDataParallel
+from torch.nn.utils import prune
 
+from compress import journal
 from compress.errors import InputError, did_you_mean
 from compress.recipe import MODEL_FORMS
 
 _modules: ContextVar[dict[str, nn.Module] | None] = ContextVar("modules", default=None)
+_imported_by_factory: dict[str, set[str]] = {}
 
 
 @contextmanager
@@ -39,7 +43,10 @@ def lent(name: str) -> tuple[nn.Module, bool]:
         )
     while isinstance(module, nn.DataParallel | DistributedDataParallel | OptimizedModule):
         module = next(module.children())
-    module = deepcopy(module).cpu()
+    # A masked weight is computed from two tensors, and `deepcopy` refuses such a result.
+    held = (value for part in module.modules() for value in vars(part).values())
+    computed = {id(each): each.detach().cpu() for each in held if isinstance(each, Tensor)}
+    module = _without_masks(deepcopy(module, computed)).cpu()
     variances = [v for key, v in module.named_buffers() if key.endswith("running_var")]
     return module, not variances or any((each != 1).any() for each in variances)
 
@@ -61,7 +68,35 @@ def from_factory(origin: str, factory: str) -> tuple[nn.Module, bool]:
     # Random weights differ from one build to the next; those that a factory loads do not.
     pairs = zip(module.parameters(), again.parameters(), strict=True)
     trained = any(one.equal(other) and one.ndim > 1 and one.std() > 0 for one, other in pairs)
-    return module, trained
+    return _without_masks(module), trained
+
+
+def code_digest(module: nn.Module, origin: str) -> str:
+    """Return a digest of the user's files behind a module: its classes', and its factory's."""
+    defining = {type(part).__module__ for part in module.modules()} | {origin}
+    files = {
+        name: getattr(each, "__dict__", {}).get("__file__")
+        for name, each in sys.modules.copy().items()
+    }
+    libraries = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
+    own = {name: file for name, file in files.items() if file and not file.startswith(libraries)}
+    starts = {Path(own[name]) for name in defining & own.keys()}
+    starts |= {Path(origin)} if origin.endswith(".py") else set()
+    imported = {
+        Path(file) for name, file in own.items() if name in _imported_by_factory.get(origin, ())
+    }
+    return journal.digest(
+        *(file.read_bytes() for file in sorted(starts | imported) if file.is_file())
+    )
+
+
+def _without_masks(module: nn.Module) -> nn.Module:
+    """Make the masks of `torch.nn.utils.prune` permanent, since they would block real pruning."""
+    for part in module.modules():
+        for name in [name.removesuffix("_mask") for name, _ in part.named_buffers(recurse=False)]:
+            if hasattr(part, f"{name}_orig"):
+                prune.remove(part, name)
+    return module
 
 
 @contextmanager
@@ -70,12 +105,14 @@ def _imported(origin: str) -> Iterator[ModuleType]:
     file = Path(origin)
     folder = str(file.parent if origin.endswith(".py") else Path.cwd())
     sys.path.insert(0, folder)
+    before = set(sys.modules)
     try:
         yield (
             _run_file(file, file.read_bytes()) if origin.endswith(".py") else import_module(origin)
         )
     finally:
         sys.path.remove(folder)
+        _imported_by_factory.setdefault(origin, set()).update(sys.modules.keys() - before)
 
 
 @cache
@@ -84,5 +121,6 @@ def _run_file(file: Path, content: bytes) -> ModuleType:
     spec = util.spec_from_file_location(f"_users_{file.stem}", file)
     assert spec and spec.loader  # Any path that ends in .py has both.
     module = sys.modules[spec.name] = util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    # From these very bytes: Python's cached bytecode can miss an edit made within a second.
+    exec(compile(content, file, "exec"), vars(module))
     return module

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
+import torch
 from pydantic import BaseModel, ValidationError
 from safetensors.torch import save
 
@@ -16,12 +17,13 @@ WEIGHTS = "weights.safetensors"
 
 
 class Description(BaseModel):
-    format: Literal[1, 2, 3] = 3  # Earlier ones are the same, with fewer keys in a plan.
+    format: Literal[1, 2, 3, 4] = 4  # Earlier ones are the same, with fewer keys.
     architecture: str
     labels: tuple[str, ...]
     preprocess: Preprocess
     credit: str | None = None
     plans: tuple[Plan, ...] = ()
+    fingerprint: tuple[float, ...] = ()  # It shows whether the code that builds it has changed.
 
 
 def network_files(network: Network) -> dict[str, bytes]:
@@ -29,9 +31,17 @@ def network_files(network: Network) -> dict[str, bytes]:
     if network.graph or network.members:
         return {}
     description = Description.model_validate(network, from_attributes=True)
+    description.fingerprint = fingerprint(network)
     # Cloned, because safetensors refuses tensors that share memory.
     state = {key: value.contiguous().clone() for key, value in network.module.state_dict().items()}
     return {DESCRIPTION: description.model_dump_json().encode(), WEIGHTS: save(state)}
+
+
+def fingerprint(network: Network) -> tuple[float, ...]:
+    """Return the network's first logits for a pattern that no random generator is needed for."""
+    shape = network.example().shape
+    pattern = torch.arange(shape.numel(), dtype=torch.float64).pow(1.3).sin().view(shape)
+    return tuple(network.logits(pattern.float())[:, :8].flatten().tolist())
 
 
 def read_description(folder: Path) -> Description:

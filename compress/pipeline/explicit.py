@@ -30,8 +30,6 @@ def follow_recipe(state: RunState) -> None:
         feature_layers(state.tutor, "teacher", recipe.distill)
         feature_layers(student, "student", recipe.distill)
     state.export_teacher()
-    # Twelve images a class are enough to expose a swapped pair.
-    state.check_teacher(state.val.evenly(min(300, max(96, 12 * len(state.data.classes)))))
 
     if recipe.distill and recipe.rounds:
         _replay_rounds(state, student, recipe.distill)

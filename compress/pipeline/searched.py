@@ -1,6 +1,7 @@
 """A run whose recipe gives a budget, and leaves the student to the search."""
 
 from compress import progress
+from compress.export.runtime import Classifier
 from compress.pipeline.state import RunState
 from compress.recipe import Loss
 from compress.report.schema import Candidate
@@ -25,7 +26,9 @@ def search_for_student(state: RunState) -> None:
     state.export_teacher()
     recipe = state.recipe
     assert recipe.search and recipe.distill
-    answers = state.check_teacher(state.val)
+    answers = Classifier(state.files["teacher"].model).logits(
+        state.val.files, "Scoring the teacher"
+    )
     val = Validation(
         state.val, state.teacher.labels, answers, recipe.search.margin, recipe.is_balanced
     )
@@ -45,7 +48,16 @@ def search_for_student(state: RunState) -> None:
     teacher = state.prepare_teacher(options, clock.part(TEACHER_SHARE))
     budget = Budget(recipe.allowed_drop, recipe.latency, recipe.size)
     shop = Workshop(
-        recipe, options, budget, teacher, views, val, state.target, latency, state.device
+        recipe,
+        options,
+        budget,
+        state.teacher,
+        teacher,
+        views,
+        val,
+        state.target,
+        latency,
+        state.device,
     )
     finalist = search(shop, origins, teacher_ms, clock)
     state.chose(search=None, shrink=None)

@@ -13,9 +13,11 @@ from compress.distill.stage import prepare_teacher
 from compress.distill.teacher import Teacher
 from compress.errors import InputError
 from compress.export.stage import Exported
+from compress.networks.contract import Contract
 from compress.networks.network import Network
+from compress.networks.settle import open_parts
 from compress.networks.students import load_student
-from compress.networks.teachers import check_guesses, check_teacher, guessed, load_teacher
+from compress.networks.teachers import check_guesses, guessed, load_teacher
 from compress.pipeline.finishing import Finishing
 from compress.pipeline.job import training_views
 from compress.quantize.forms import CHECK_IMAGES
@@ -39,7 +41,12 @@ class RunState:
         self.data = data
         self.clock = clock
         self.labelled = bool(data.test.classes) and recipe.min_agreement is None
-        self.teacher = load_teacher(recipe, data.classes)
+        self.teacher = load_teacher(recipe, data)
+        if not (self.teacher.members or recipe.trust_teacher):  # A replay then needs no trial.
+            settled = Contract.of(self.teacher).model_dump(
+                mode="json", include={*open_parts(self.teacher)}
+            )
+            self.chose(**settled)
         self.tutor = _load_assistant(recipe, self.teacher) or self.teacher  # It gives the targets.
         self.device = choose_device(recipe.device, self.tutor) if recipe.distill else CPU
         augment = recipe.distill.augment if recipe.distill else Augment()
@@ -97,14 +104,9 @@ class RunState:
             names = [name or guess for name, guess in zip(probed.names, guesses, strict=True)]
             self.views.probed = replace(probed, names=names)
         if not self.labelled:
-            if data.val.classes:
-                self.check_teacher(data.val.evenly(CHECK_IMAGES))
             self.val = guessed(model, self.val)
             self.data = replace(data, val=self.val, test=guessed(model, data.test))
             check_guesses(self.val.names + self.data.test.names)
-
-    def check_teacher(self, images: Split) -> np.ndarray:
-        return check_teacher(self.files["teacher"].model, images, self.teacher.assumed)
 
     def prepare_teacher(self, options: Distill, clock: Clock) -> Teacher | None:
         scratch = self.recipe.scratch

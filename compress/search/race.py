@@ -8,6 +8,7 @@ from compress import progress
 from compress.clock import Clock
 from compress.distill import team
 from compress.errors import TargetError
+from compress.networks.teachers import WeakTeacher
 from compress.search.budget import FILL, INT8_GAIN, POINTS_A_DOUBLING, Budget
 from compress.search.origins import PROBE_OPTIMISM, Origin, Start, nearest_side
 from compress.search.student import Student
@@ -60,7 +61,7 @@ def race(
                 enter(origin, start)
             else:
                 progress.say(f"Not racing {origin}: it is too slow at any size that may do.")
-        except (OSError, TargetError):
+        except (OSError, TargetError, WeakTeacher):
             raise
         except Exception as error:  # An unknown architecture can fail in any way.
             if shop.recipe.student or team.size() > 1:  # The other processes cannot go on.

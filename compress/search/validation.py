@@ -59,4 +59,4 @@ class Validation:
         self._pixels = dict([*self._pixels.items(), (key, pixels)][-SIZES_KEPT:])
         for start in range(0, len(pixels), BATCH):
             batch = torch.from_numpy(preprocess.normalise(pixels[start : start + BATCH]))
-            yield batch.contiguous(memory_format=network.layout)
+            yield network.laid_out(batch)

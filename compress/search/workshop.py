@@ -15,6 +15,7 @@ from compress.distill.stage import distill
 from compress.distill.teacher import Teacher
 from compress.export.stage import Exported, export_checked
 from compress.networks.network import Network, runs
+from compress.networks.teachers import check_lead
 from compress.quantize.stage import Quantizer, Variant
 from compress.recipe import Distill, Recipe, Round, Shrink
 from compress.search.budget import Budget, Standing, merit
@@ -46,6 +47,7 @@ class Workshop:
     recipe: Recipe
     options: Distill
     budget: Budget
+    original: Network  # the user's teacher
     teacher: Teacher | None
     views: Views
     val: Validation
@@ -79,7 +81,12 @@ class Workshop:
         """A first student of an origin, cut to `most_ms` of modelled latency if it is slower."""
         cut = Shrink(fold_norms=True, resolution=start.side, end=start.end)
         student = self._cut(Student.uncut(origin, start.ms), cut, min(1, most_ms / start.ms))
-        return self._train(student, Clock(seconds))
+        student = self._train(student, Clock(seconds))
+        if not self.recipe.trust_teacher:
+            theirs, own = self.val.referee.judge(self.val.answers).top1, student.verdict.top1
+            # Three standard errors, for two models that differ on a quarter of the images.
+            check_lead(self.original, theirs, own, doubt=150 / math.sqrt(len(self.val.images)))
+        return student
 
     def unpruned(self, racer: Student) -> Student:
         """The racer's start with all its blocks and channels, to cut other students from."""

@@ -2,12 +2,15 @@
 
 from collections import OrderedDict
 from copy import deepcopy
+from typing import Any
 
 import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from compress.config.model import Activation, ChannelOrder
+from compress.networks.custom_head import CustomHead, HeadActivation
 from compress.networks.structure import Conv, Weighted
 
 Channelwise = _BatchNorm | nn.PReLU
@@ -23,10 +26,22 @@ class Plan(BaseModel, frozen=True):
     outputs: dict[str, list[int]] = {}
     sizes: dict[str, int] = {}  # plain attributes, such as a count of heads
     size: tuple[int, int] | None = None  # of the input, for a module that must be told
+    head: CustomHead | None = None
+    head_activation: Activation | None = None
+    channel_order: ChannelOrder | None = None  # that its first layer reads; it is always fed RGB
 
     @torch.no_grad()
     def applied_to(self, module: nn.Module) -> nn.Module:
         module = sharing_tensors(module)
+        if self.head:
+            module.set_submodule(self.head.replaces, self.head.build())
+        for part in module.modules():
+            if self.head_activation and isinstance(part, HeadActivation):
+                part.kind = self.head_activation
+        if self.channel_order:
+            if not hasattr(module, "reads_bgr"):
+                module.register_forward_pre_hook(_in_its_channel_order)
+            vars(module)["reads_bgr"] = self.channel_order == "bgr"
         if self.size:
             getattr(module, RESIZER)(img_size=self.size)
         for path, value in self.sizes.items():
@@ -54,6 +69,10 @@ def sharing_tensors(module: nn.Module) -> nn.Module:
 
 def is_depthwise(layer: nn.Module) -> bool:
     return isinstance(layer, Conv) and layer.groups == layer.in_channels == layer.out_channels > 1
+
+
+def _in_its_channel_order(module: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    return (args[0].flip(1), *args[1:]) if module.reads_bgr else args
 
 
 def _out_of_place(parent: nn.Module) -> None:

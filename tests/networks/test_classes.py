@@ -42,7 +42,7 @@ def test_an_unknown_or_ambiguous_name_is_not_guessed(imagenet, name):
 
 def test_another_class_order_is_found_and_its_cure_given():
     targets = np.arange(90) % 3
-    with pytest.raises(InputError, match="--classes '1,2,10'"):
+    with pytest.raises(InputError, match="--classes 1,2,10"):
         check_answers(["1", "10", "2"], targets, np.array([0, 2, 1])[targets])
 
 

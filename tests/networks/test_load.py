@@ -107,9 +107,10 @@ def test_the_framing_can_be_stated():
         loaded(TINY, None, resize=30)
 
 
-def test_a_forgotten_input_size_is_caught_even_if_the_model_runs():
+def test_the_one_size_that_a_model_runs_at_is_found_or_asked_for():
+    assert load("support:Tutorial", ModelOptions()).preprocess.size == (32, 32)
     with pytest.raises(InputError, match="--input-size"):
-        load("support:Tutorial", ModelOptions())
+        load("support:Tutorial", ModelOptions(input_size=64))
 
 
 def test_a_model_that_insists_on_its_checkpoints_version_loads(tmp_path):

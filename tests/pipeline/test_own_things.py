@@ -1,7 +1,6 @@
 """Users' own models and data, through whole commands."""
 
 import shutil
-from dataclasses import replace
 from unicodedata import normalize
 
 import numpy as np
@@ -9,19 +8,17 @@ import pytest
 import torch
 import transformers
 from PIL import ExifTags, Image
-from support import CLASSES, TINY, head, network_of, write_images
+from support import TINY, write_images
 from torch import nn
 from torchvision.datasets import ImageFolder
 
 import compress
 from compress import InputError
-from compress.data.read import list_data
 from compress.distill.device import CPU
 from compress.distill.teacher import Teacher
-from compress.export.graph import export
 from compress.export.runtime import Classifier, softmax
 from compress.networks.load import load
-from compress.networks.teachers import check_teacher, load_teacher
+from compress.networks.teachers import load_teacher
 from compress.recipe import ModelOptions, Recipe
 
 QUICK = {"distill": {"steps": 40}, "precision": "float32"}
@@ -91,7 +88,7 @@ def test_a_module_and_datasets_from_python(teacher, photos, tmp_path):
 
 
 def test_an_ensemble_teaches_the_mean_of_its_members_soft_targets(
-    teacher, teacher_folder, photos, views, tmp_path
+    teacher, teacher_folder, photos, data, views, tmp_path
 ):
     other = tmp_path / "other"
     compress.teach(
@@ -104,22 +101,13 @@ def test_an_ensemble_teaches_the_mean_of_its_members_soft_targets(
         train={"steps": 20},
     )
     names = [str(teacher_folder), str(other)]
-    ensemble = load_teacher(Recipe(teacher=names, data=photos), CLASSES)
+    ensemble = load_teacher(Recipe(teacher=names, data=photos), data)
     targets = Teacher(ensemble, views, [], True, temperature=4).share(np.arange(8), CPU).logits
     each = [softmax(m.logits(m.render(views, range(8))).numpy() / 4) for m in ensemble.members]
     assert np.allclose(softmax(targets.numpy() / 4), np.mean(each, 0), atol=1e-4)
 
     report = compress.run("bckd", teacher=names, data=photos, out=tmp_path / "run", **QUICK)
     assert report.stages[0].macs == 2 * teacher.structure.macs and report.stages[-1].top1 > 80
-
-
-def test_another_normalisation_is_found_and_its_flags_given(photos, tmp_path):
-    given = {"data": photos, "input_size": 32}
-    raw = {"mean": "0,0,0", "std": "0.003922,0.003922,0.003922"}
-    compress.teach(model=TINY, out=tmp_path / "t", train={"steps": 80}, **raw, **given)
-    with pytest.raises(InputError, match=f"--mean {raw['mean']} --std {raw['std']}"):
-        weights = tmp_path / "t" / "weights.safetensors"
-        compress.run("quantize", teacher=TINY, weights=weights, out=tmp_path / "run", **given)
 
 
 def test_a_transformers_folder_is_a_teacher_and_loses_heads(tmp_path):
@@ -145,22 +133,6 @@ def test_a_transformers_folder_is_a_teacher_and_loses_heads(tmp_path):
     assert exported.labels == list("cab")
     assert np.allclose(exported.logits([photos / "0.png"]), expected, atol=2e-3)
     assert load(str(tmp_path / "run"), ModelOptions()).structure.macs == report.stages[-1].macs
-
-
-def test_an_assumed_normalisation_must_not_be_clearly_worse_than_another(tmp_path):
-    """Only with pixels in 0..1 is it right on the middle class."""
-    for name, level in {"dark": 20, "light": 230, "middle": 110}.items():
-        (tmp_path / name).mkdir()
-        for number in range(20):
-            Image.new("L", (8, 8), level + number).save(tmp_path / name / f"{number}.png")
-    module = torch.nn.Sequential(head(3))
-    module[0][2].weight.data = torch.tensor([[-1.0], [1], [0]]).expand(3, 3) / 3
-    module[0][2].bias.data = torch.tensor([0.4, -0.55, 0])
-    network = replace(network_of(module), labels=("dark", "light", "middle"))
-    model, images = export(network).SerializeToString(), list_data(tmp_path).splits[""]
-    check_teacher(model, images)
-    with pytest.raises(InputError, match=r"right on 100%.*--mean 0,0,0 --std 1,1,1"):
-        check_teacher(model, images, assumed=True)
 
 
 def test_predict_takes_pil_images_and_names_what_is_missing(teacher_folder, photos):

@@ -101,7 +101,7 @@ def test_a_teacher_with_another_class_order_is_stopped_then_cured(teacher, tmp_p
     photos = write_images(tmp_path / "photos", 150, ["1", "2", "10"])
     given = {"teacher": TINY, "weights": weights, "input_size": 32, "data": photos}
     given |= {"out": tmp_path / "run", "precision": "float32"}
-    with pytest.raises(InputError, match="--classes '1,2,10'"):
+    with pytest.raises(InputError, match="--classes 1,2,10"):
         compress.run("quantize", **given)
     assert compress.run("quantize", classes="1,2,10", **given).stages[0].top1 > 90
 

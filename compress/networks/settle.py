@@ -1,0 +1,219 @@
+"""Settling the teacher's contract before the long work: from what is stated, then by trial."""
+
+from collections.abc import Collection
+from itertools import chain, product, zip_longest
+
+import numpy as np
+
+from compress import journal, progress
+from compress.data.source import names_of
+from compress.data.splits import UNLABELLED, Data, Split
+from compress.errors import InputError
+from compress.networks import alternatives
+from compress.networks.alternatives import AXES, variants
+from compress.networks.classes import NearChance, check_answers, doubtful_classes
+from compress.networks.contract import SIDES, Contract, flag
+from compress.networks.network import Network
+from compress.networks.signs import best_by_signs
+from compress.networks.trial import CLEAR, Trial
+
+MOST_IMAGES = 1024
+RACE_WORK = 5e11  # MACs for one choice, which are about 230 passes of ResNet-18
+SWEEPS = 3
+LIKELY = 1.0  # standard errors. It is enough once the starting contract has been shown wrong.
+MATERIAL = 0.03  # a gain in accuracy that is worth stopping a run for
+SIZE_DOUBT = 1.5  # A size must do better than one this many times smaller.
+CHECK_IMAGES, IMAGES_A_CLASS, SECOND_LOOK = (64, 600), 2, 24
+SETTLING = "Checking how the teacher takes pictures"
+TRUST = "To go on as it is, pass --trust-teacher."
+
+
+def settled(teacher: Network, data: Data) -> Network:
+    """Return the teacher under the contract that is stated, or else clearly best.
+
+    Raise InputError if none is clear, or if the teacher looks broken.
+    """
+    start = Contract.of(teacher)
+    labelled = _mixed(*(_with_labels(split) for split in (data.val, data.train)))
+
+    def work(_: journal.Step) -> str:
+        with progress.task(SETTLING):
+            if labelled:
+                return _settle(teacher, labelled, data).model_dump_json()
+            if "head_activation" in (free := open_parts(teacher)):
+                raise InputError(
+                    "With no labels, the activation in the teacher's head cannot be confirmed. "
+                    f"Pass it, as in --head-activation relu.\n{factory_advice(teacher)}"
+                )
+            return best_by_signs(teacher, data.train.sample(MOST_IMAGES), free).model_dump_json()
+
+    def inputs() -> list[object]:
+        return [teacher.identity, dict(teacher.stated), names_of(labelled.files)]
+
+    contract = Contract.model_validate_json(journal.kept("contract", inputs, work))
+    found = contract.differences(start)
+    kept = [part for part in open_parts(teacher) if part not in found]
+    how = "As no other values did clearly better" if labelled else "With no labels to test them"
+    sentences = [
+        f"The teacher was run with {contract.flags()}.",
+        f"A trial on the images found {_flags(found)}." * bool(found),
+        f"{how}, {_flags(kept)} {'were' if kept[1:] else 'was'} assumed." * bool(kept),
+    ]
+    (progress.note if found or kept else progress.say)(" ".join(filter(None, sentences)))
+    return contract.applied_to(teacher)
+
+
+def open_parts(teacher: Network) -> list[str]:
+    """Return the parts of the contract that neither a flag nor a file states."""
+    parts = Contract.of(teacher).parts
+    return [part for part in parts if teacher.stated.get(part) not in ("flags", "files")]
+
+
+def _settle(teacher: Network, images: Split, data: Data) -> Contract:
+    trial, start, free = Trial(teacher, images), Contract.of(teacher), open_parts(teacher)
+    flagged = [part for part in start.parts if teacher.stated.get(part) == "flags"]
+    # While a trial runs anyway, it also tests the flags, though it may not change them.
+    best = unbound = _climb(trial, start, [*free, *flagged]) if free else start
+    if set(unbound.differences(start)) & set(flagged):
+        best = _climb(trial, start, free)
+
+    count = int(np.clip(IMAGES_A_CLASS * len(images.classes), *CHECK_IMAGES))
+    try:
+        _check_classes(teacher, trial, best, count, data)
+    except NearChance as error:
+        # Several parts may be wrong at once, so that no single change shows a gain.
+        unbound = _climb(trial, _best_start(trial, start), start.parts)
+        if not _is_much_better(trial, unbound, best):
+            raise InputError(f"{error} {_general_cure(teacher)}") from None
+        if set(unbound.differences(start)) <= set(free):
+            best = unbound
+        _check_classes(teacher, trial, unbound, count, data)
+    if _is_much_better(trial, unbound, best):
+        raise InputError(
+            f"{_comparison(trial, unbound, best)} If that is how it was trained, pass "
+            f"{unbound.flags(unbound.differences(best))}, or leave those flags out. {TRUST}"
+        )
+    _require_clear(teacher, trial, best, free)
+    return best
+
+
+def _climb(trial: Trial, start: Contract, free: Collection[str]) -> Contract:
+    """Improve the contract along one axis at a time, until no change helps."""
+    best = start
+    for _ in range(SWEEPS):
+        before = best
+        for axis in AXES:
+            leader = trial.leader(best, variants(trial, best, axis(best, trial), free), RACE_WORK)
+            if leader != best and trial.lead(leader, best) > (CLEAR if best == start else LIKELY):
+                best = leader
+        if best == before:
+            break
+    # A model that was not trained as its architecture is usually had torchvision's own resize.
+    for other in variants(
+        trial, best, [{"interpolation": "bilinear"}], free if best != start else ()
+    ):
+        if trial.lead(best, other) < LIKELY:
+            return other
+    return best
+
+
+def _best_start(trial: Trial, start: Contract) -> Contract:
+    pairs = product(alternatives.colours(start, trial), alternatives.sizes(start, trial))
+    changes = (colour | size for colour, size in pairs)
+    affordable = [
+        each
+        for each in variants(trial, start, changes, start.parts)
+        if trial.cost(each) < RACE_WORK / 500
+    ]
+    return trial.leader(start, affordable, 2 * RACE_WORK)
+
+
+def _check_classes(
+    teacher: Network, trial: Trial, contract: Contract, count: int, data: Data
+) -> None:
+    """Raise InputError if the answers fit another class order, or are near chance."""
+    count = min(max(count, trial.seen(contract)), len(trial.images))
+    targets, guesses = trial.targets[:count], trial.logits(contract, count).argmax(1)
+    check_answers(teacher.labels, targets, guesses)
+    # Two swapped classes among many show only on more images of those two.
+    doubtful = {teacher.labels[at] for at in doubtful_classes(targets, guesses)}
+    seen = set(trial.images.files[:count])
+    pool = _mixed(*(_with_labels(each, doubtful) for each in (data.val, data.train)))
+    more = pool.take([at for at, file in enumerate(pool.files) if file not in seen])
+    if more := more.evenly(min(SECOND_LOOK * len(doubtful), count)):
+        again = Trial(teacher, more)
+        guesses = np.concatenate([guesses, again.logits(contract, len(more)).argmax(1)])
+        check_answers(teacher.labels, np.concatenate([targets, again.targets]), guesses, False)
+
+
+def _require_clear(teacher: Network, trial: Trial, best: Contract, free: Collection[str]) -> None:
+    """Raise InputError if the trial leaves a doubt that would change the result."""
+    if best != Contract.of(teacher) and {"mean", "std"} <= set(free):
+        nearby = variants(trial, best, alternatives.contrasts(best, trial), free)
+        if _is_much_better(trial, other := trial.leader(best, nearby, RACE_WORK / 2), best):
+            raise InputError(
+                f"No common normalisation suits the teacher. {_comparison(trial, other, best)} "
+                f"Pass the --mean and --std that it was trained with. {TRUST}"
+            )
+
+    # Too large a size would make the teacher seem slow, and every speed-up too large.
+    side = min(best.input_size)
+    smaller = [each for each in sorted(SIDES) if 24 <= each <= side / SIZE_DOUBT][-1:]
+    changes = ({"input_size": [each]} for each in smaller if not trial.is_usual(best.input_size))
+    for other in variants(trial, best, changes, free):
+        if trial.leader(other, [best], 2 * RACE_WORK) == other or trial.lead(best, other) < CLEAR:
+            raise InputError(
+                f"The teacher does about as well at {min(other.input_size)} pixels as at {side}, "
+                "and its speed depends on which is right. Pass the --input-size that it was "
+                "trained with."
+            )
+
+
+def _is_much_better(trial: Trial, contract: Contract, other: Contract) -> bool:
+    if contract == other:
+        return False
+    count = max(CHECK_IMAGES[0], min(trial.seen(contract), trial.seen(other)))
+    gain = trial.right(contract, count).mean() - trial.right(other, count).mean()
+    return bool(gain >= MATERIAL) and trial.lead(contract, other, count) > CLEAR
+
+
+def _comparison(trial: Trial, better: Contract, worse: Contract) -> str:
+    count, parts = min(trial.seen(better), trial.seen(worse)), better.differences(worse)
+    return (
+        f"The teacher is right on {trial.right(worse, count).mean():.0%} of {count} images with "
+        f"{worse.flags(parts)}, but on {trial.right(better, count).mean():.0%} with "
+        f"{better.flags(parts)}."
+    )
+
+
+def _general_cure(teacher: Network) -> str:
+    cure = (
+        "No common preprocessing does better. Check its --weights and --classes, and state its "
+        f"--input-size, --mean and --std. {TRUST}"
+    )
+    return f"{cure}\n{factory_advice(teacher)}".strip()
+
+
+def factory_advice(teacher: Network) -> str:
+    """Return the code that would build the teacher, if its head was rebuilt from its tensors."""
+    if not (heads := [plan.head for plan in teacher.plans if plan.head]):
+        return ""
+    return heads[0].advice(teacher.architecture)
+
+
+def _flags(parts: list[str]) -> str:
+    *others, last = map(flag, parts or [""])
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _with_labels(split: Split, wanted: Collection[str] | None = None) -> Split:
+    wanted = set(split.names) - {UNLABELLED} if wanted is None else wanted
+    chosen = split.take([at for at, name in enumerate(split.names) if name in wanted])
+    return chosen.evenly(MOST_IMAGES) if chosen else chosen
+
+
+def _mixed(held_out: Split, train: Split) -> Split:
+    """Return images of both in turn. A teacher fits its training images best as it saw them."""
+    pairs = zip_longest(*(zip(each.files, each.names, strict=True) for each in (held_out, train)))
+    rows = list(filter(None, chain(*pairs)))[:MOST_IMAGES]
+    return Split([file for file, _ in rows], [name for _, name in rows])
