@@ -1,15 +1,20 @@
+import io
 import json
 import os
 import shutil
 
 import pytest
+import segno
 from PIL import Image
 
 import compress
+from compress import progress
 from compress.recipe import Recipe
 from compress.report.page import disagreements_page
 from compress.report.privacy import WITHHELD, Redactor, forwardable
 from compress.report.schema import Disagreement
+from compress.report.tables import Table
+from compress.report.terminal import print_report, print_table
 
 
 @pytest.fixture(scope="module")
@@ -76,3 +81,17 @@ def test_a_device_is_not_named(finished):
 def test_notes_lose_only_what_is_private(note, public):
     recipe = Recipe(teacher="/home/Jane Doe/net.py:make", data="/srv/my scans")
     assert Redactor(recipe).note(note) == (public or note)
+
+
+def test_control_characters_do_not_reach_the_terminal(finished, capsys):
+    name = "a\x1b[31m\x9b\x07\rb"
+    segno.make("x").terminal(code := io.StringIO(), compact=True)
+    print_table(Table([name], [[name]]))
+    print_report(finished[2].model_copy(update={"notes": [name], "out": name}))
+    progress.announce(name)
+    with progress.shown():
+        progress.say(name)
+        progress.announce(code.getvalue() + name)
+    text = "".join(capsys.readouterr())
+    assert text.count("a\\x1b[31m") == 7 and not set(text) & set("\x1b\x9b\x07\r")
+    assert code.getvalue() in text
