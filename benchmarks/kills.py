@@ -19,6 +19,7 @@ from tasks import COMMAND, run_once, task_flags
 KILLS, MOST_LOST, FIRST_STEP = 20, 60, 4  # the last two in seconds
 SETTINGS = ["--set=distill.steps=150", "--set=distill.views=0.7", "--precision=int8"]
 SETTINGS += ["--qat-steps=20", "--device=cpu"]
+KEEP_EVERY_STEP = "from compress import cli, journal; journal.FINISHED_BYTES = 10**12; cli.main()"
 SAME = "model.onnx", "teacher.onnx", "weights.safetensors", "recipe.yaml"
 
 
@@ -49,7 +50,8 @@ def main() -> None:
     args = parser.parse_args()
     command = [*COMMAND, "run", "prune", *task_flags("flowers", args.data, args.out), *SETTINGS]
     whole, broken = args.out / "unbroken", args.out / "killed"
-    run_once(command, whole)
+    # A finished run drops its larger steps from the cache, and this needs to list them all.
+    run_once([sys.executable, "-c", KEEP_EVERY_STEP, *command[len(COMMAND) :]], whole)
     files, ends = zip(*sorted(saves(whole).items(), key=lambda each: each[1]), strict=True)
     lengths = [FIRST_STEP, *(end - start for start, end in pairwise(ends))]
     longest_first = sorted(range(len(files)), key=lambda at: -lengths[at])

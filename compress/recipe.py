@@ -44,7 +44,7 @@ MOST_SAMPLED = 10**5  # images that are held in memory for a fit
 TARGET_FORMS = "cpu, ssh://user@host, browser, or browser:lan for a phone"
 MODEL_FORMS = (
     "timm:NAME, torchvision:NAME, hf:REPO, builtin:NAME, file.py:factory, package.module:factory, "
-    "a folder that teach or run wrote, or a float .onnx file"
+    "a folder that teach or run wrote, a float .onnx file, or a TorchScript or .pt2 file"
 )
 
 

@@ -39,7 +39,7 @@ def _show(found: "Inspection") -> None:
     typer.echo(
         f"{as_text(found.architecture)}: {height}x{width} input, {found.outputs} outputs, "
         f"{count(found.parameters)} parameters, {count(found.macs)} MACs.\n"
-        f"Preprocessing: {found.preprocess}\n"
+        f"Preprocessing: {found.contract}\n"
         f"{figure(found.latency.p50)} ms on {found.conditions}."
     )
     total = sum(found.operator_ms.values()) or 1

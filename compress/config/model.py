@@ -4,15 +4,22 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_serializer
 
-from compress.config.fields import Interpolation, Listed, Location, Options, Positive, option
+from compress.config.fields import (
+    Interpolation,
+    Listed,
+    Location,
+    Options,
+    Pixels,
+    Positive,
+    option,
+)
 
 ChannelOrder = Literal["rgb", "bgr"]
 Activation = Literal["relu", "gelu", "silu", "hardswish", "leaky_relu", "tanh", "sigmoid", "none"]
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-Sides = Annotated[list[Annotated[int, Field(gt=0, le=4096)]], Field(min_length=1, max_length=2)]
-InputSides = Annotated[
-    list[Annotated[int, Field(gt=0, le=2048)]], Field(min_length=1, max_length=2)
-]
+Sides = Annotated[list[Pixels], Field(min_length=1, max_length=2)]
+InputSides = Annotated[list[Annotated[Pixels, Field(le=2048)]], Field(min_length=1, max_length=2)]
+Level = Annotated[float, Field(ge=-255, le=255)]
 
 
 class ModelOptions(Options):
@@ -31,7 +38,7 @@ class ModelOptions(Options):
     channel_order: Annotated[ChannelOrder | None, AnyCase] = option(
         None, "rgb, or bgr for a model trained on OpenCV's pictures. The exported file takes RGB."
     )
-    mean: Annotated[list[float] | None, Listed] = option(
+    mean: Annotated[list[Level] | None, Listed] = option(
         None,
         "The normalisation mean for pixels in 0..1, one value a channel, in the model's order.",
     )

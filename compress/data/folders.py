@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compress.data.files import Folder, Tree, scan
-from compress.data.files import has_image_suffix as has_image_suffix
 from compress.data.hints import Hints
 from compress.data.splits import SPLIT_NAMES, UNLABELLED, Row, split_named, storable
 from compress.errors import InputError, some

@@ -33,17 +33,6 @@ class Preprocess(BaseModel, frozen=True):
         """The short side of a picture once it is resized."""
         return self.resize if isinstance(self.resize, int) else min(self.resize)
 
-    def __str__(self) -> str:
-        """As the flags that state it."""
-        resize = (self.resize,) if isinstance(self.resize, int) else self.resize
-        values = {
-            "input-size": [min(self.size)],
-            "resize": resize,
-            "mean": self.mean,
-            "std": self.std,
-        }
-        return " ".join(f"--{key} {','.join(map(str, each))}" for key, each in values.items())
-
     def at(self, side: int) -> Self:
         """The same framing at another resolution, given as the crop's short side."""
 

@@ -13,6 +13,7 @@ from compress.data.source import Source, names_of
 from compress.data.splits import Split
 from compress.errors import InputError
 from compress.parallel import each_chunk
+from compress.paths import utf8_path
 from compress.targets.agent import session_options
 
 BATCH = 8
@@ -38,7 +39,8 @@ def open_session(
     if not model.is_file():
         raise InputError(f"There is no file {model}. Name an .onnx file, such as run/model.onnx.")
     try:
-        return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+        with utf8_path(model) as path:
+            return ort.InferenceSession(path, options, ["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         raise InputError(
             f"ONNX Runtime cannot load {model}. Name an .onnx file there.\n{error}"

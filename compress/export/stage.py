@@ -7,10 +7,11 @@ import numpy as np
 import torch
 
 from compress import journal, progress
+from compress.data.checks import fingerprint
 from compress.data.source import Source
 from compress.errors import StageError
 from compress.export.graph import export
-from compress.export.runtime import Classifier
+from compress.export.runtime import MADE_FROM, Classifier
 from compress.networks.network import Network
 from compress.recipe import InputForm, Precision
 
@@ -29,12 +30,17 @@ class Exported:
 def export_checked(
     network: Network, input_form: InputForm, files: Sequence[Source], name: str
 ) -> Exported:
+    made_from = fingerprint(files)  # `eval` tells by it which data the model has seen.
+
     def work(_: journal.Step) -> tuple[bytes, float]:
         with progress.task(f"Exporting: {name}"):
-            model = export(network, input_form).SerializeToString()
+            graph = export(network, input_form)
+            graph.metadata_props.add(key=MADE_FROM, value=made_from)
+            model = graph.SerializeToString()
             return model, check_parity(network, model, files)
 
-    return Exported(network, *journal.kept("export", lambda: [network.identity, input_form], work))
+    done = journal.kept("export", lambda: [network.identity, input_form, made_from], work)
+    return Exported(network, *done)
 
 
 def check_parity(network: Network, model: bytes, files: Sequence[Source]) -> float:

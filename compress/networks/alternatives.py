@@ -86,8 +86,8 @@ AXES: list[Callable[[Contract, Trial], Iterator[Change]]] = [
     sizes,
     activations,
     framings,
-    nearby_sizes,
     interpolations,
+    nearby_sizes,
 ]
 
 
@@ -115,6 +115,6 @@ def _statistics(trial: Trial, channels: int) -> Normalisation:
     samples = [
         each.resize((32, 32), 0).convert("RGB" if channels == 3 else "L") for each in pictures
     ]
-    pixels = np.stack(samples).reshape(-1, channels) / 255
+    pixels = np.array(samples).reshape(-1, channels) / 255
     mean, std = (tuple(x.round(3).tolist()) for x in (pixels.mean(0), pixels.std(0).clip(0.01)))
     return mean, std

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from compress import progress
 from compress.errors import InputError, some
 from compress.networks.programs import program_kind
+from compress.paths import utf8_path
 
 State = dict[str, Tensor]
 # Averaged weights come first, as they do when timm loads its own checkpoints.
@@ -93,8 +94,8 @@ def _plain(setting: Any) -> Any:
 
 
 def _read_safetensors(file: Path) -> dict[str, Any]:
-    with safe_open(file, "pt") as opened:
-        return {"metadata": opened.metadata(), "state_dict": load_file(file)}
+    with utf8_path(file) as path, safe_open(path, "pt") as opened:
+        return {"metadata": opened.metadata(), "state_dict": load_file(path)}
 
 
 def _unpickle(file: Path) -> Any:

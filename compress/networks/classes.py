@@ -103,8 +103,10 @@ def check_answers(
         moved = moved if len(moved) == len(labels) else np.concatenate(clear)
         order = np.arange(len(labels))
         order[moved] = meaning[moved]
-        pairs = (f"{labels[at]} for {labels[order[at]]}" for at in moved if order[at] != at)
-        classes = shlex.quote(",".join(labels[at] for at in order))
+        pairs = (
+            f"{labels[at]} for {labels[order[at]]}" for at in moved.tolist() if order[at] != at
+        )
+        classes = shlex.quote(",".join(labels[at] for at in order.tolist()))
         raise InputError(
             f"The teacher answers {some(pairs)}. It is right on {right} of {images} images, but on "
             f"{right + (best - own)[moved].sum()} if its outputs are in another order. If that is "

@@ -19,8 +19,11 @@ from compress.shrink.plan import RESIZER, Plan
 
 # The input sizes that models are trained at, the likeliest first.
 COMMON_SIDES = 224, 32, 28, 64, 128, 96, 48, 256, 160, 299
-SIDES = (*COMMON_SIDES, 36, 40, 50, 56, 72, 80, 100, 112, 120, 144, 150, 176, 180, 192, 200, 227)
-SIDES += 240, 288, 300, 320, 384, 448, 512, 24, 16
+SIDES = (
+    *COMMON_SIDES,
+    *(36, 40, 50, 56, 72, 80, 100, 112, 120, 144, 150, 176, 180, 192, 200, 227),
+    *(240, 288, 300, 320, 384, 448, 512, 24, 16),
+)
 REVERSED = "/bgr"
 
 

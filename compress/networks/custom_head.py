@@ -33,7 +33,7 @@ class CustomHead(BaseModel, frozen=True):
     layers: dict[str, tuple[str, dict[str, Any]]]  # by name: the type in torch.nn, its arguments
 
     def build(self) -> nn.Module:
-        layers = OrderedDict(
+        layers: OrderedDict[str, nn.Module] = OrderedDict(
             (name, HeadActivation() if kind == ACTIVATION else LAYERS[kind](**arguments))
             for name, (kind, arguments) in self.layers.items()
         )

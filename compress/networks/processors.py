@@ -29,7 +29,7 @@ def measured_contract(process: Processor) -> Contract:
 
     is_bgr = bool(levels(red).mean((1, 2)).argmax())
     y, x = np.mgrid[:HEIGHT, :WIDTH]
-    waves = 128 + 100 * np.sin(x / 9 + y**2 / 4000) * np.cos(y / 7)
+    waves = 128 + 100 * np.sin(x / 24 + y**2 / 20000) * np.cos(y / 20)
     planes = np.stack([255 * x / WIDTH, 255 * y / HEIGHT, waves], axis=2)
     picture = Image.fromarray(planes.round().astype(np.uint8))
     expected = levels(process(picture))[:: -1 if is_bgr else 1]
@@ -40,7 +40,8 @@ def measured_contract(process: Processor) -> Contract:
 
     # The slope of the green ramp tells the height that the picture was resized to.
     size = black.shape[1:]
-    resized = round(255 / np.polyfit(range(size[0]), expected[1].mean(1), 1)[0])
+    slope = np.polyfit(range(size[0]), expected[1].mean(1), 1)[0]
+    resized = round(255 / max(slope, 255 / (4 * size[0])))
     sides = range(resized - 2, resized + 3)
     resizes = [size, *((side,) for side in sides), *((side, side) for side in sides)]
     common = {

@@ -1,10 +1,11 @@
 """A network on disk: tensors in safetensors, everything else in JSON, and no pickle."""
 
+import json
 from pathlib import Path
 from typing import Literal
 
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from safetensors.torch import save
 
 from compress.data.preprocess import Preprocess
@@ -34,7 +35,7 @@ def network_files(network: Network) -> dict[str, bytes]:
     description.fingerprint = fingerprint(network)
     # Cloned, because safetensors refuses tensors that share memory.
     state = {key: value.contiguous().clone() for key, value in network.module.state_dict().items()}
-    return {DESCRIPTION: description.model_dump_json().encode(), WEIGHTS: save(state)}
+    return {DESCRIPTION: json.dumps(description.model_dump()).encode(), WEIGHTS: save(state)}
 
 
 def fingerprint(network: Network) -> tuple[float, ...]:
@@ -46,12 +47,12 @@ def fingerprint(network: Network) -> tuple[float, ...]:
 
 def read_description(folder: Path) -> Description:
     try:
-        return Description.model_validate_json((folder / DESCRIPTION).read_bytes())
+        return Description.model_validate(json.loads((folder / DESCRIPTION).read_bytes()))
     except FileNotFoundError:
         raise InputError(
             f"{folder} has no {DESCRIPTION}. Name a folder that teach or run has finished."
         ) from None
-    except ValidationError as error:
+    except ValueError as error:
         raise InputError(
             f"{folder / DESCRIPTION} is damaged, or from a newer edge-compress: {error}"
         ) from error

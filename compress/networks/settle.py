@@ -19,6 +19,7 @@ from compress.networks.trial import CLEAR, Trial
 
 MOST_IMAGES = 1024
 RACE_WORK = 5e11  # MACs for one choice, which are about 230 passes of ResNet-18
+TOTAL_WORK = 8 * RACE_WORK
 SWEEPS = 3
 LIKELY = 1.0  # standard errors. It is enough once the starting contract has been shown wrong.
 MATERIAL = 0.03  # a gain in accuracy that is worth stopping a run for
@@ -103,7 +104,10 @@ def _climb(trial: Trial, start: Contract, free: Collection[str]) -> Contract:
     for _ in range(SWEEPS):
         before = best
         for axis in AXES:
-            leader = trial.leader(best, variants(trial, best, axis(best, trial), free), RACE_WORK)
+            # The last axis has the closest contest, and gets what the others have left over.
+            spare = (TOTAL_WORK - trial.work_done) / 2 if axis is AXES[-1] else 0
+            challengers = variants(trial, best, axis(best, trial), free)
+            leader = trial.leader(best, challengers, max(RACE_WORK, spare))
             if leader != best and trial.lead(leader, best) > (CLEAR if best == start else LIKELY):
                 best = leader
         if best == before:

@@ -6,9 +6,12 @@ from pydantic import BaseModel
 
 from compress import progress
 from compress.data.preprocess import Preprocess
+from compress.errors import as_text
 from compress.export.graph import export
+from compress.networks.contract import Contract
 from compress.networks.load import load
 from compress.networks.own import lending
+from compress.parallel import torch_threads_within_quota
 from compress.pipeline.objects import Objects
 from compress.pipeline.validation import validate
 from compress.recipe import ModelOptions
@@ -29,6 +32,7 @@ class GroupSummary(BaseModel):
 class Inspection(BaseModel):
     architecture: str
     preprocess: Preprocess
+    contract: str  # as the flags that state it
     outputs: int
     parameters: int
     macs: int
@@ -41,6 +45,7 @@ class Inspection(BaseModel):
     stages: list[str]
 
 
+@torch_threads_within_quota()
 def inspect(teacher: Any, pretrained: bool = True, **options: Any) -> Inspection:
     """`options` are those of `ModelOptions`, such as `weights` and `input_size`."""
     objects = Objects()
@@ -54,8 +59,9 @@ def inspect(teacher: Any, pretrained: bool = True, **options: Any) -> Inspection
         model = export(network).SerializeToString()
     macs = structure.by_layer(lambda layer: layer.macs)
     return Inspection(
-        architecture=network.architecture,
+        architecture=as_text(network.architecture),
         preprocess=network.preprocess,
+        contract=Contract.of(network).flags(),
         outputs=network.outputs,
         parameters=structure.parameters,
         macs=structure.macs,

@@ -8,6 +8,7 @@ import numpy as np
 from compress import progress
 from compress.clock import Clock
 from compress.data.splits import UNLABELLED, Data, Split
+from compress.distill.augmentation import checked_augment
 from compress.distill.device import CPU, choose_device
 from compress.distill.stage import prepare_teacher
 from compress.distill.teacher import Teacher
@@ -23,6 +24,7 @@ from compress.pipeline.job import training_views
 from compress.quantize.forms import CHECK_IMAGES
 from compress.quantize.stage import Quantizer, Variant
 from compress.recipe import DEFAULT_MAX_DROP, DEFAULT_MIN_AGREEMENT, Augment, Distill, Recipe
+from compress.report.judge import announce_too_few_images
 from compress.report.schema import Candidate, Form
 from compress.search.latency import slowness
 from compress.shrink.head_fit import probe_count
@@ -38,6 +40,7 @@ SCORING_SECONDS = 6  # for one form on val
 class RunState:
     def __init__(self, recipe: Recipe, data: Data, clock: Clock, target: Target) -> None:
         self.recipe = _with_budget(recipe, data)  # Each choice is written into it as it is made.
+        announce_too_few_images(self.recipe, data.test)
         self.data = data
         self.clock = clock
         self.labelled = bool(data.test.classes) and recipe.min_agreement is None
@@ -50,6 +53,9 @@ class RunState:
         self.tutor = _load_assistant(recipe, self.teacher) or self.teacher  # It gives the targets.
         self.device = choose_device(recipe.device, self.tutor) if recipe.distill else CPU
         augment = recipe.distill.augment if recipe.distill else Augment()
+        if recipe.distill:
+            augment = checked_augment(self.teacher, data.train, augment, recipe.seed)
+            self.chose(distill=recipe.distill.model_copy(update={"augment": augment}))
         self.views = training_views(
             recipe, data, self.teacher.preprocess, augment, bool(recipe.distill)
         )

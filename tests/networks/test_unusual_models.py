@@ -42,7 +42,7 @@ def same(network, expected, images=IMAGES):
 
 def write_onnx(module, file, opset=13):
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(module, (IMAGES[:1],), file, dynamo=False, opset_version=opset)
+        torch.onnx.export(module.eval(), (IMAGES[:1],), file, dynamo=False, opset_version=opset)
     return str(file)
 
 
@@ -184,7 +184,7 @@ def test_pruning_masks_are_made_permanent_in_a_module_and_in_its_checkpoint(tmp_
     [
         ("LevitImageProcessor", {}),
         ("PerceiverImageProcessor", {}),
-        ("MobileViTImageProcessor", {}),
+        ("MobileViTImageProcessor", {"size": {"shortest_edge": 288}}),
         ("ConvNextImageProcessor", {"size": {"shortest_edge": 224}}),
         ("ViTImageProcessor", {"rescale_factor": 1 / 127.5}),
     ],
