@@ -12,6 +12,7 @@ from compress.networks.contract import COMMON_SIDES, SIDES, Contract
 from compress.networks.trial import Trial
 
 Change = dict[str, Any]
+Axis = Callable[[Contract, Trial], Iterator[Change]]  # It yields the alternatives for one choice.
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 
 NEARBY = 1.35  # the ratio within which the rarer sizes are tried
@@ -51,12 +52,9 @@ def sizes(contract: Contract, trial: Trial) -> Iterator[Change]:
 
 
 def nearby_sizes(contract: Contract, trial: Trial) -> Iterator[Change]:
-    """Yield the rarer sizes with each framing, since both set the scale of what the model sees."""
-    if trial.is_usual(contract.input_size):
-        return
-    for side in (each for each in SIDES if 1 / NEARBY < each / min(contract.input_size) < NEARBY):
-        other = contract.updated({"input_size": [side]})
-        yield from ({"input_size": other.input_size} | each for each in framings(other, trial))
+    side = min(contract.input_size)
+    if not trial.is_usual(contract.input_size):
+        yield from ({"input_size": [each]} for each in SIDES if 1 / NEARBY < each / side < NEARBY)
 
 
 def framings(contract: Contract, trial: Trial) -> Iterator[Change]:
@@ -78,17 +76,6 @@ def contrasts(contract: Contract, trial: Trial) -> Iterator[Change]:
     mean, std = np.array(contract.mean), np.array(contract.std)
     for other in (mean, std * 1.5), (mean, std / 1.5), (mean + std / 2, std), (mean - std / 2, std):
         yield {"mean": other[0].round(6).tolist(), "std": other[1].round(6).tolist()}
-
-
-# The choices that matter most come first, since the later ones show only once those are right.
-AXES: list[Callable[[Contract, Trial], Iterator[Change]]] = [
-    colours,
-    sizes,
-    activations,
-    framings,
-    interpolations,
-    nearby_sizes,
-]
 
 
 def variants(

@@ -1,5 +1,6 @@
 """Settling the teacher's contract before the long work: from what is stated, then by trial."""
 
+import math
 from collections.abc import Collection
 from itertools import chain, product, zip_longest
 
@@ -9,17 +10,30 @@ from compress import journal, progress
 from compress.data.source import names_of
 from compress.data.splits import UNLABELLED, Data, Split
 from compress.errors import InputError
-from compress.networks import alternatives
-from compress.networks.alternatives import AXES, variants
+from compress.networks.alternatives import (
+    Axis,
+    activations,
+    colours,
+    contrasts,
+    framings,
+    interpolations,
+    nearby_sizes,
+    sizes,
+    variants,
+)
 from compress.networks.classes import NearChance, check_answers, doubtful_classes
 from compress.networks.contract import SIDES, Contract, flag
 from compress.networks.network import Network
-from compress.networks.signs import best_by_signs
+from compress.networks.signs import Statistics, best_by_signs
 from compress.networks.trial import CLEAR, Trial
 
 MOST_IMAGES = 1024
 RACE_WORK = 5e11  # MACs for one choice, which are about 230 passes of ResNet-18
-TOTAL_WORK = 8 * RACE_WORK
+TOTAL_WORK = 4 * RACE_WORK  # after which no further sweep begins
+# The choices that matter most come first, since the later ones show only once those are right.
+AXES: list[Axis] = [colours, sizes, activations, framings, interpolations]
+FINE_AXES: list[Axis] = [nearby_sizes, framings, interpolations]
+STATISTICS_WEIGHT = 1.5  # the standard errors that an e times closer fit of BatchNorms is worth
 SWEEPS = 3
 LIKELY = 1.0  # standard errors. It is enough once the starting contract has been shown wrong.
 MATERIAL = 0.03  # a gain in accuracy that is worth stopping a run for
@@ -46,7 +60,10 @@ def settled(teacher: Network, data: Data) -> Network:
                     "With no labels, the activation in the teacher's head cannot be confirmed. "
                     f"Pass it, as in --head-activation relu.\n{factory_advice(teacher)}"
                 )
-            return best_by_signs(teacher, data.train.sample(MOST_IMAGES), free).model_dump_json()
+            if not free:
+                return start.model_dump_json()
+            trial = Trial(teacher, data.train.sample(MOST_IMAGES))
+            return best_by_signs(teacher, trial, free).model_dump_json()
 
     def inputs() -> list[object]:
         return [teacher.identity, dict(teacher.stated), names_of(labelled.files)]
@@ -74,16 +91,16 @@ def _settle(teacher: Network, images: Split, data: Data) -> Contract:
     trial, start, free = Trial(teacher, images), Contract.of(teacher), open_parts(teacher)
     flagged = [part for part in start.parts if teacher.stated.get(part) == "flags"]
     # While a trial runs anyway, it also tests the flags, though it may not change them.
-    best = unbound = _climb(trial, start, [*free, *flagged]) if free else start
+    best = unbound = _climb(teacher, trial, start, [*free, *flagged]) if free else start
     if set(unbound.differences(start)) & set(flagged):
-        best = _climb(trial, start, free)
+        best = _climb(teacher, trial, start, free)
 
     count = int(np.clip(IMAGES_A_CLASS * len(images.classes), *CHECK_IMAGES))
     try:
         _check_classes(teacher, trial, best, count, data)
     except NearChance as error:
         # Several parts may be wrong at once, so that no single change shows a gain.
-        unbound = _climb(trial, _best_start(trial, start), start.parts)
+        unbound = _climb(teacher, trial, _best_start(trial, start), start.parts)
         if not _is_much_better(trial, unbound, best):
             raise InputError(f"{error} {_general_cure(teacher)}") from None
         if set(unbound.differences(start)) <= set(free):
@@ -98,31 +115,43 @@ def _settle(teacher: Network, images: Split, data: Data) -> Contract:
     return best
 
 
-def _climb(trial: Trial, start: Contract, free: Collection[str]) -> Contract:
+def _climb(teacher: Network, trial: Trial, start: Contract, free: Collection[str]) -> Contract:
     """Improve the contract along one axis at a time, until no change helps."""
+    statistics = Statistics(teacher, trial, free)
     best = start
+    if statistics.norms:  # They point to the right colours at a fraction of a race's cost.
+        best = _better(trial, start, [statistics.best_colours(start)], margin=0)
+    axes = AXES if best == start else AXES[1:]
     for _ in range(SWEEPS):
         before = best
-        for axis in AXES:
-            # The last axis has the closest contest, and gets what the others have left over.
-            spare = (TOTAL_WORK - trial.work_done) / 2 if axis is AXES[-1] else 0
+        for axis in axes:
             challengers = variants(trial, best, axis(best, trial), free)
-            leader = trial.leader(best, challengers, max(RACE_WORK, spare))
-            if leader != best and trial.lead(leader, best) > (CLEAR if best == start else LIKELY):
-                best = leader
-        if best == before:
+            best = _better(trial, best, challengers, CLEAR if best == start else LIKELY)
+        if best == before or trial.work_done > TOTAL_WORK:
             break
+    if best == start:
+        return best
+
     # A model that was not trained as its architecture is usually had torchvision's own resize.
-    for other in variants(
-        trial, best, [{"interpolation": "bilinear"}], free if best != start else ()
-    ):
-        if trial.lead(best, other) < LIKELY:
-            return other
-    return best
+    bilinear = variants(trial, best, [{"interpolation": "bilinear"}], free)
+    best = bilinear[0] if bilinear and trial.lead(best, bilinear[0]) < LIKELY else best
+    # The remaining choices change too few answers for the labels alone to settle them.
+    if statistics.norms:
+        refined, gain = statistics.best_geometry(best, FINE_AXES)
+        margin = -STATISTICS_WEIGHT * math.log(gain)
+        return refined if trial.lead(refined, best, trial.seen(best)) > margin else best
+    return _better(trial, best, variants(trial, best, nearby_sizes(best, trial), free), CLEAR)
+
+
+def _better(trial: Trial, best: Contract, challengers: list[Contract], margin: float) -> Contract:
+    """Return the leading challenger if it is ahead by `margin` standard errors, or else `best`."""
+    challengers = [each for each in challengers if each != best]
+    leader = trial.leader(best, challengers, RACE_WORK)
+    return leader if leader != best and trial.lead(leader, best) > margin else best
 
 
 def _best_start(trial: Trial, start: Contract) -> Contract:
-    pairs = product(alternatives.colours(start, trial), alternatives.sizes(start, trial))
+    pairs = product(colours(start, trial), sizes(start, trial))
     changes = (colour | size for colour, size in pairs)
     affordable = [
         each
@@ -153,7 +182,7 @@ def _check_classes(
 def _require_clear(teacher: Network, trial: Trial, best: Contract, free: Collection[str]) -> None:
     """Raise InputError if the trial leaves a doubt that would change the result."""
     if best != Contract.of(teacher) and {"mean", "std"} <= set(free):
-        nearby = variants(trial, best, alternatives.contrasts(best, trial), free)
+        nearby = variants(trial, best, contrasts(best, trial), free)
         if _is_much_better(trial, other := trial.leader(best, nearby, RACE_WORK / 2), best):
             raise InputError(
                 f"No common normalisation suits the teacher. {_comparison(trial, other, best)} "

@@ -110,7 +110,9 @@ class Trial:
             ]
             lead = self.lead(alive[0], incumbent, count) if alive else 0
             # A challenger that is ahead is worth more images; one that is level is not.
-            can_pay = 2 * count * sum(map(self.cost, [incumbent, *alive])) <= work * max(1, lead)
+            can_pay = 2 * count * sum(map(self.cost, [incumbent, *alive])) <= work * (
+                1 + (lead > 1)
+            )
             if not can_pay or (len(alive) == 1 and lead > CLEAR + 1):
                 break
         return alive[0] if alive else incumbent
