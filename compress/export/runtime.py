@@ -57,7 +57,7 @@ class Classifier:
         self.input = self.session.get_inputs()[0]
         self.takes_pixels = self.input.type == "tensor(uint8)"
         metadata = self.session.get_modelmeta().custom_metadata_map
-        self.made_from: str | None = metadata.get(MADE_FROM)
+        self.made_from: str | None = json.loads(metadata.get(MADE_FROM, "null"))
         try:
             self.labels: list[str] = json.loads(metadata["labels"])
             self.preprocess = Preprocess.model_validate_json(metadata["preprocess"])

@@ -1,5 +1,6 @@
 """The export stage: write the float model, and prove that it computes what PyTorch does."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -35,7 +36,7 @@ def export_checked(
     def work(_: journal.Step) -> tuple[bytes, float]:
         with progress.task(f"Exporting: {name}"):
             graph = export(network, input_form)
-            graph.metadata_props.add(key=MADE_FROM, value=made_from)
+            graph.metadata_props.add(key=MADE_FROM, value=json.dumps(made_from))
             model = graph.SerializeToString()
             return model, check_parity(network, model, files)
 

@@ -28,6 +28,8 @@ def validate(schema: type[Schema], values: Mapping[str, Any]) -> Schema:
 def _explain(schema: type[Options], problem: ErrorDetails) -> str:
     path = [shortened(part, 60) for part in problem["loc"]]
     key = ".".join(path)
+    if len(path) == 2 and path[1] == "0":  # A list may be given as one bare value.
+        key = path[0]
     if problem["type"] == "missing":
         return (
             f"{key}: missing. Pass --{key}, or set it in the recipe."

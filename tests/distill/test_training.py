@@ -130,7 +130,13 @@ def test_a_head_that_only_runs_in_training_does_not_break_a_pruned_student(views
 
 def test_a_loss_that_is_not_finite_stops_the_run(teacher, views):
     with pytest.raises(StageError, match="diverged"):
-        distill(teacher, teacher, views, Distill(steps=30, learning_rate=1e30), Clock())
+        distill(
+            teacher,
+            teacher,
+            views,
+            Distill(steps=30).model_copy(update={"learning_rate": 1e30}),
+            Clock(),
+        )
 
 
 class Metronome:

@@ -27,7 +27,8 @@ def test_the_file_stands_alone_and_describes_itself(teacher_folder):
     assert not any(tensor.external_data for tensor in model.graph.initializer)
     assert b"support.py" not in content and b"site-packages" not in content
     assert model.graph.input[0].type.tensor_type.shape.dim[0].dim_param
-    assert {entry.key: json.loads(entry.value) for entry in model.metadata_props} == {
+    metadata = {entry.key: json.loads(entry.value) for entry in model.metadata_props}
+    assert len(metadata.pop("made_from")) == 64 and metadata == {
         "labels": ["checks", "columns", "rows"],
         "preprocess": {
             "resize": 37,
