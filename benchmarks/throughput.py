@@ -89,7 +89,7 @@ def main() -> None:
     keep_freed_memory()
     recipe = Recipe(teacher=task.teacher, weights=root / task.weights, data=root / "flowers")
     data = read_data(recipe.data, train_images=IMAGES)
-    teacher = load_teacher(recipe, data.classes)
+    teacher = load_teacher(recipe, data)
     student = load_student(STUDENT, teacher)
     views = Views(data.train, teacher.preprocess, OPTIONS.augment, seed=0)
     cached = prepare_teacher(teacher, views, OPTIONS, Clock())
