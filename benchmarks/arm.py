@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from compress.data.folders import image_files
-from compress.export.runtime import Classifier
+from compress.export.classifier import Classifier
 
 THERE = """
 import platform, sys, numpy, onnxruntime

@@ -18,10 +18,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 from tasks import TASKS, run_once
 
+from compress.tasks.classification import Classification
+from compress.config.recipe import DEFAULT_MAX_DROP
+from compress.config.stages import Search
 from compress.data.read import read_data
-from compress.export.runtime import Classifier
-from compress.recipe import DEFAULT_MAX_DROP, Search
-from compress.search.referee import Referee, Verdict
+from compress.export.classifier import Classifier
+from compress.search.referee import Referee, Score
 from compress.targets.cpu import Cpu
 
 LEAD = 2
@@ -32,7 +34,7 @@ PEER = Path(__file__).with_name("peer.py")
 class Entry:
     name: str
     ms: float
-    val: Verdict
+    val: Score
     top1: float  # on test
 
 
@@ -77,9 +79,9 @@ def compare(task: str, data: Path, results: Path, seeds: int) -> Comparison:
     models = {name: Classifier(file) for name, file in files.items()}
     answers = {name: model.logits(images.val.files) for name, model in models.items()}
     labels = tuple(models["teacher"].labels)
-    referee = Referee(images.val, labels, answers["teacher"], Search().margin, balanced=False)
+    referee = Referee(images.val, Classification(labels), answers["teacher"], Search().margin, balanced=False)
 
-    def verdict(name: str) -> Verdict:
+    def verdict(name: str) -> Score:
         """A peer's int8 file may also be judged as the search judges its own, if that helps it."""
         verdicts = [referee.judge(answers[name])]
         if (exact := answers.get(f"{name.partition(',')[0]}, float32")) is not None:

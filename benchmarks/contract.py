@@ -15,8 +15,8 @@ import torch
 from contract_teachers import TEACHERS
 
 import compress
-from compress import progress
-from compress.networks.settle import SETTLING
+from compress.networks.contract.settle import SETTLING
+from compress.runtime import progress
 
 MOST_STOPS = 2
 TOLERANCE = 0.5  # points

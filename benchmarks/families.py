@@ -15,8 +15,8 @@ import torch
 from PIL import Image
 from tasks import COMMAND, report_of, run_once
 
-from compress.networks.load import load
-from compress.recipe import ModelOptions
+from compress.config.model import ModelOptions
+from compress.networks.loading.load import load
 
 MODELS = [
     *("timm:resnet18", "timm:resnext50_32x4d", "builtin:wrn28_2", "builtin:resnet56"),

@@ -19,7 +19,7 @@ from tasks import COMMAND, run_once, task_flags
 KILLS, MOST_LOST, FIRST_STEP = 20, 60, 4  # the last two in seconds
 SETTINGS = ["--set=distill.steps=150", "--set=distill.views=0.7", "--precision=int8"]
 SETTINGS += ["--qat-steps=20", "--device=cpu"]
-KEEP_EVERY_STEP = "from compress import cli, journal; journal.FINISHED_BYTES = 10**12; cli.main()"
+KEEP_EVERY_STEP = "from compress import cli, cache; step_cache.FINISHED_BYTES = 10**12; cli.main()"
 SAME = "model.onnx", "teacher.onnx", "weights.safetensors", "recipe.yaml"
 
 

@@ -17,7 +17,7 @@ from statistics import fmean, stdev
 import yaml
 from tasks import COMMAND, report_of, run_once, task_flags
 
-from compress.pipeline.recipes import NAMED
+from compress.config.loader import NAMED
 
 SEEDS = 3
 LOSSES = {"labels alone": {"labels": 1}} | {

@@ -31,14 +31,14 @@ from torch.nn import functional as F
 from torchvision.io import decode_image
 from torchvision.transforms import v2
 
+from compress.config.model import ModelOptions
 from compress.data.preprocess import Preprocess
 from compress.data.read import read_data
 from compress.data.splits import Split
 from compress.networks.classes import require_classes
-from compress.networks.load import load
+from compress.networks.loading.load import load
 from compress.networks.network import Network
-from compress.pipeline.allocator import keep_freed_memory
-from compress.recipe import ModelOptions
+from compress.runtime.allocator import keeping_freed_memory
 
 BATCH, TEMPERATURE, ALPHA = 32, 4, 0.9
 TEACHER_SHARE = 1 / 3
@@ -60,7 +60,7 @@ def cache_teacher(
         [v2.RandomResizedCrop(teacher.preprocess.size, (0.4, 1)), v2.RandomHorizontalFlip()]
     )
     images = [decode_image(file, "RGB") for file in train.files]
-    labels = torch.from_numpy(train.targets(teacher.labels))
+    labels = torch.from_numpy(teacher.task.targets(train))
     module = deepcopy(teacher.module).to(memory_format=torch.channels_last)
     rows = []
     for epoch in count():
@@ -142,6 +142,7 @@ def distill(
     return best.eval().to(memory_format=torch.contiguous_format)
 
 
+@keeping_freed_memory()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -150,7 +151,6 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seconds", type=float, default=600)
     args = parser.parse_args()
-    keep_freed_memory()
     torch.manual_seed(0)
 
     task, data = TASKS[args.task], read_data(args.data / args.task)
@@ -172,7 +172,7 @@ def main() -> None:
         module, rate = pretrained(name, data.classes)
     val = (
         torch.from_numpy(preprocess.normalise(preprocess.read(data.val.files))),
-        torch.from_numpy(data.val.targets(teacher.labels)),
+        torch.from_numpy(teacher.task.targets(data.val)),
     )
     deadline = STARTED + args.seconds - FINISHING_SECONDS
     module = distill(module, rate, cache, val, preprocess, deadline)

@@ -19,7 +19,7 @@ from peer_quantizers import QUANTIZERS
 from tasks import COMMAND, report_of, run_once
 
 from compress.data.read import read_data
-from compress.export.runtime import Classifier
+from compress.export.classifier import Classifier
 from compress.targets.cpu import Cpu
 
 MODELS = [

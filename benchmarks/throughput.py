@@ -21,17 +21,18 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
-from compress import progress
-from compress.clock import Clock
+from compress.config.recipe import Recipe
+from compress.config.stages import Distill
 from compress.data.read import read_data
 from compress.data.views import Views
 from compress.distill.stage import distill, prepare_teacher
+from compress.networks.fold import folded
 from compress.networks.network import Network
 from compress.networks.students import load_student
 from compress.networks.teachers import load_teacher
-from compress.pipeline.allocator import keep_freed_memory
-from compress.recipe import Distill, Recipe
-from compress.shrink.fold import folded
+from compress.runtime import progress
+from compress.runtime.allocator import keeping_freed_memory
+from compress.runtime.clock import Clock
 
 STUDENT = "timm:mobilenetv3_small_100.lamb_in1k"
 OPTIONS = Distill(steps=12, views=3)
@@ -82,11 +83,11 @@ def step_seconds(loop: Callable[[Tick], None]) -> list[float]:
     return [end - start for start, end in pairwise(ends[1:])]
 
 
+@keeping_freed_memory()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     root, task = parser.parse_args().data, TASKS["flowers"]
-    keep_freed_memory()
     recipe = Recipe(teacher=task.teacher, weights=root / task.weights, data=root / "flowers")
     data = read_data(recipe.data, train_images=IMAGES)
     teacher = load_teacher(recipe, data)

@@ -7,7 +7,8 @@ from typing import Any, get_args
 
 from pydantic_core import to_jsonable_python
 
-from compress.recipe import Bench, Lesson, Options, Recipe
+from compress.config.fields import Options
+from compress.config.recipe import BenchOptions, Recipe, TeachOptions
 
 PAGE = Path(__file__).with_name("options.md")
 HEADER = "| Key | Default | Meaning |\n|---|---|---|"
@@ -30,7 +31,7 @@ def rows(schema: type[Options], prefix: str = "") -> Iterator[tuple[str, str]]:
 
 def page() -> str:
     run = dict(rows(Recipe))
-    teach = [row for key, row in rows(Lesson) if row != run.get(key)]
+    teach = [row for key, row in rows(TeachOptions) if row != run.get(key)]
     teach = [row for row in teach if not row.startswith("| `train.learning_rate`")]
     return "\n".join(
         [
@@ -45,7 +46,7 @@ def page() -> str:
             HEADER,
             *teach,
             f"\n## bench\n\n{HEADER}",
-            *dict(rows(Bench)).values(),
+            *dict(rows(BenchOptions)).values(),
             "",
         ]
     )

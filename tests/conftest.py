@@ -9,11 +9,12 @@ from hypothesis import settings
 from support import TINY, write_images
 
 import compress
+from compress.config.model import ModelOptions
+from compress.config.stages import Augment
 from compress.data.preprocess import Preprocess
 from compress.data.read import read_data
 from compress.data.views import Views
-from compress.networks.load import load
-from compress.recipe import Augment, ModelOptions
+from compress.networks.loading.load import load
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

@@ -8,12 +8,14 @@ import torch
 from PIL import Image
 from torch import nn
 
+from compress.tasks.classification import Classification
 from compress.data.preprocess import Preprocess
 from compress.networks.network import Network
 from compress.targets.timing import Latency
 
 TINY = f"{__file__}:tiny"
 CLASSES = ["checks", "columns", "rows"]
+TASK = Classification(tuple(CLASSES))
 
 
 class Residual(nn.Module):

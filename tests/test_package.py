@@ -38,7 +38,9 @@ def test_the_wheel_holds_everything_and_only_inside_compress(tmp_path):
     assert sum(size for name, size in packed.items() if "fashion_mnist" in name) <= 10e6
 
 
-@pytest.mark.parametrize("entry", ["import compress.export.runtime", f"runpy.run_path({AGENT!r})"])
+@pytest.mark.parametrize(
+    "entry", ["import compress.export.classifier", f"runpy.run_path({AGENT!r})"]
+)
 def test_telemetry_is_off_before_the_runtime_loads(entry):
     script = f"""
 import os, runpy, sys

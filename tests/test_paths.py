@@ -4,7 +4,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save
 
-from compress.paths import utf8_path
+from compress.runtime.paths import utf8_path
 
 
 @pytest.mark.parametrize("name", [b"caf\xe9/w.safetensors", b"plain/caf\xe9.safetensors"])

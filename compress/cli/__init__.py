@@ -18,7 +18,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for verb in (run.run, demo.demo, teach.teach, predict.predict, inspect.inspect, bench.bench):
+app.command(cls=run.GroupedHelp, epilog=run.EXAMPLES)(run.run)
+for verb in (demo.demo, teach.teach, predict.predict, inspect.inspect, bench.bench):
     app.command()(verb)
 app.command()(export.export)
 app.command("eval")(evaluate.evaluate)

@@ -6,13 +6,13 @@ import typer
 import compress
 from compress.cli.options import Json, flags_for
 from compress.cli.output import BUDGET_MISSED, run_and_print
-from compress.recipe import Bench
+from compress.config.recipe import BenchOptions
 
 if TYPE_CHECKING:
     from compress.report.benchmark import Benchmark
 
 
-@flags_for(Bench)
+@flags_for(BenchOptions)
 def bench(
     models: Annotated[
         list[Path],

@@ -6,7 +6,7 @@ import typer
 import compress
 from compress.cli.options import Json, Settings, flags_for, with_settings
 from compress.cli.run import report_on
-from compress.recipe import Recipe
+from compress.config.recipe import Recipe
 
 
 @flags_for(Recipe, "overwrite", "time", "seed")

@@ -10,7 +10,7 @@ from compress.config.data import DataOptions
 from compress.errors import as_text
 
 if TYPE_CHECKING:
-    from compress.pipeline.evaluate import Evaluation
+    from compress.commands.evaluate import Evaluation
 
 
 @flags_for(DataOptions)

@@ -5,11 +5,12 @@ import typer
 import compress
 from compress.cli.options import Json, flags_for
 from compress.cli.output import run_and_print
+from compress.config.model import ModelOptions
+from compress.config.recipe import Recipe
 from compress.errors import as_text
-from compress.recipe import ModelOptions, Recipe
 
 if TYPE_CHECKING:
-    from compress.pipeline.inspect import Inspection
+    from compress.commands.inspect import Inspection
 
 
 @flags_for(Recipe, *ModelOptions.model_fields, "pretrained")
@@ -20,8 +21,8 @@ def inspect(
     **options: Any,
 ) -> None:
     """Show where a model's time goes, and what can be pruned."""
-    from compress.pipeline.preflight import check_inputs
-    from compress.pipeline.validation import validate
+    from compress.commands.preflight import check_inputs
+    from compress.config.checking import validate
 
     stated = {key: options[key] for key in options.keys() & ModelOptions.model_fields}
     check_inputs(teacher, validate(ModelOptions, stated).weights)

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from compress.config.fields import Listed, Options
+from compress.config.recipe import Recipe
 from compress.errors import InputError
-from compress.recipe import Listed, Options, Recipe
 
 Verb = Callable[..., None]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, alone on stdout.")]
@@ -70,8 +71,8 @@ def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:
 
 
 def with_settings(options: dict[str, Any], settings: list[str] | None) -> dict[str, Any]:
-    from compress.pipeline.recipes import merge
-    from compress.pipeline.yaml_text import parse_value
+    from compress.config.loader import merge
+    from compress.config.yaml_text import parse_value
 
     for setting in settings or []:
         path, equals, text = setting.partition("=")

@@ -9,7 +9,7 @@ from typing import TypeVar
 import typer
 from pydantic_core import to_json
 
-from compress import progress
+from compress.runtime import progress
 
 Result = TypeVar("Result")
 BUDGET_MISSED = 3

@@ -9,7 +9,7 @@ from compress.cli.output import run_and_print
 from compress.errors import InputError, as_text, some
 
 if TYPE_CHECKING:
-    from compress.pipeline.predict import Prediction
+    from compress.commands.predict import Prediction
 
 
 def predict(

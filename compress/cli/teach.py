@@ -6,25 +6,25 @@ import typer
 import compress
 from compress.cli.options import Json, Settings, flags_for, with_settings
 from compress.cli.output import run_and_print
+from compress.config.recipe import TeachOptions
 from compress.errors import as_text
-from compress.recipe import Lesson
 
 if TYPE_CHECKING:
-    from compress.pipeline.teach import Taught
+    from compress.commands.teach import TeachResult
 
 
-@flags_for(Lesson)
+@flags_for(TeachOptions)
 def teach(*, settings: Settings = None, json: Json = False, **options: Any) -> None:
     """Train a teacher on your images, if you have none yet."""
-    from compress.pipeline.preflight import check_job
-    from compress.pipeline.validation import validate
+    from compress.commands.preflight import check_job
+    from compress.config.checking import validate
 
     options = with_settings(options, settings)
-    check_job(validate(Lesson, options))
+    check_job(validate(TeachOptions, options))
     run_and_print(lambda: compress.teach(**options), _show, json)
 
 
-def _show(taught: "Taught") -> None:
+def _show(taught: "TeachResult") -> None:
     typer.echo(
         f"Top-1 {taught.val_top1:.1f} on {taught.val_images:,} val images, "
         f"after {taught.steps:,} steps."

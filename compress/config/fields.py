@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator
 
@@ -63,7 +63,7 @@ Megabytes = Annotated[Positive, BeforeValidator(_quantity("1MB", kb=1e-3, mb=1, 
 Listed = BeforeValidator(_listed)
 Precision = Literal["float32", "int8-weights", "mixed", "int8"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
-InputForm = Literal["float", "uint8"]
+InputType = Literal["float", "uint8"]
 
 
 class Options(BaseModel):
@@ -74,6 +74,10 @@ class Options(BaseModel):
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
     )
+
+    def updated(self, **values: Any) -> Self:
+        """Return a copy with these values, which are not checked."""
+        return self.model_copy(update=values)
 
 
 def option(default: Any, description: str, **limits: Any) -> Any:

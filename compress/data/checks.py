@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compress import journal, progress
 from compress.data.decode import decode
 from compress.data.source import Source, spooled
 from compress.data.splits import Split
 from compress.errors import InputError, some
-from compress.parallel import cores, each_chunk
+from compress.runtime import progress, step_cache
+from compress.runtime.parallel import cores, each_chunk
 
 UNREADABLE_LIMIT = 0.05
 SECONDS_A_FILE, SECONDS_A_BYTE = 2e-4, 2e-8  # to decode and hash it on one core
@@ -88,7 +88,7 @@ def includes(checked: Checked, recorded: str) -> bool:
 def _remembered(scratch: Path | None, files: Sequence[Source]) -> bytes:
     record = None
     if scratch and all(isinstance(file, Path) for file in files):
-        record = scratch / "checked" / journal.digest([*map(_stamp, files)])
+        record = scratch / "checked" / step_cache.digest([*map(_stamp, files)])
         if record.exists() and len(found := record.read_bytes()) == len(UNREADABLE) * len(files):
             return found
     found = b"".join(UNREADABLE if _problem(file) else _hash(file) for file in files)

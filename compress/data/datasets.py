@@ -13,10 +13,10 @@ from torch.utils.data import IterableDataset, Subset
 from torchvision.datasets import ImageFolder, VisionDataset
 from torchvision.transforms.v2.functional import to_pil_image
 
+from compress.data.columns import LABEL_HEADS
 from compress.data.decode import encoded
 from compress.data.source import Item
 from compress.data.splits import SPLIT_NAMES, Listing, Row, class_name
-from compress.data.tables import LABEL_HEADS
 from compress.errors import InputError, some
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from compress.data.columns import LABEL_HEADS, LabelTable
 from compress.data.files import Tree
 from compress.data.folders import Layout, one_to_one
 from compress.data.hints import Hints
@@ -13,7 +14,6 @@ from compress.data.labels import NAMES_FILE
 from compress.data.locate import PictureIndex
 from compress.data.manifest import SUFFIXES, NoPictures, read_manifest
 from compress.data.splits import SPLIT_NAMES, split_named
-from compress.data.tables import LABEL_HEADS, Table
 from compress.errors import InputError, some
 
 USUAL_STEMS = {*SPLIT_NAMES, "metadata", "_classes", "labels"}
@@ -23,8 +23,8 @@ MOST_TABLES = 20  # In a folder with more, each one annotates a single picture.
 
 
 class FoundTables(NamedTuple):
-    labels: list[Table]  # those that give the labels
-    lists: list[Table]  # those that add no labels to the folders', but may give splits
+    labels: list[LabelTable]  # those that give the labels
+    lists: list[LabelTable]  # those that add no labels to the folders', but may give splits
 
 
 def find_tables(layout: Layout, index: PictureIndex, hints: Hints) -> FoundTables:
@@ -49,7 +49,7 @@ def find_tables(layout: Layout, index: PictureIndex, hints: Hints) -> FoundTable
     return FoundTables(_without_repeats(labels), tables)
 
 
-def _parquet_tables(layout: Layout, hints: Hints) -> list[Table]:
+def _parquet_tables(layout: Layout, hints: Hints) -> list[LabelTable]:
     files = [file for file in layout.tree.others if file.suffix.lower() == ".parquet"]
     if not files:
         return []
@@ -102,7 +102,7 @@ def _is_meant_as_labels(file: Path, problem: InputError, others_were_read: bool)
     return _is_usual(file) or not (others_were_read or file.suffix.lower() == ".txt")
 
 
-def _gives_labels(table: Table, layout: Layout, hints: Hints) -> bool:
+def _gives_labels(table: LabelTable, layout: Layout, hints: Hints) -> bool:
     """Return whether the table's labels are to be used, and not the names of the folders."""
     if hints.options.label_column:
         return bool(table.columns)
@@ -137,9 +137,9 @@ def _gives_labels(table: Table, layout: Layout, hints: Hints) -> bool:
     )
 
 
-def _without_repeats(tables: list[Table]) -> list[Table]:
+def _without_repeats(tables: list[LabelTable]) -> list[LabelTable]:
     """Drop tables that list the same pictures again, as train_folds.csv does after train.csv."""
-    kept: list[Table] = []
+    kept: list[LabelTable] = []
     for table in tables:
         own = set(table.pictures)
         rivals = [

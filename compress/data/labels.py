@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from compress import progress
+from compress.data.columns import plain
 from compress.data.hints import Fit, Hints
 from compress.data.splits import Listing, loosely
-from compress.data.tables import plain
 from compress.data.text import DELIMITERS, Text, read_text
 from compress.errors import InputError, some
+from compress.runtime import progress
 
 NAMES_FILE = re.compile(
     r"((.*(classes|names|categories|id2label|(label|class|cat).*(map|name|ind)).*|labels)"

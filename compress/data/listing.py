@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from compress import progress
+from compress.data.columns import LabelTable, label_columns
 from compress.data.discover import FoundTables, find_tables
 from compress.data.files import Tree, refuse_loop, scan
 from compress.data.folders import Layout, choose_classes, layouts
@@ -16,8 +16,8 @@ from compress.data.labels import find_names_file, in_numeric_order, in_one_spell
 from compress.data.locate import PictureIndex
 from compress.data.manifest import SUFFIXES, read_manifest
 from compress.data.splits import Listing, Row
-from compress.data.tables import Table, label_columns
 from compress.errors import InputError, some
+from compress.runtime import progress
 
 LAYOUT = (
     "Expected one folder a class, such as photos/train/cat/1.jpg or photos/cat/1.jpg; pictures "
@@ -97,11 +97,11 @@ def _list_folder(root: Path, hints: Hints) -> Listing:
     return listing
 
 
-def _is_used(table: Table, rows: list[Row]) -> bool:
+def _is_used(table: LabelTable, rows: list[Row]) -> bool:
     return bool(table.split) or any(row.source is table.pictures[0] for row in rows)
 
 
-def _from_tables(tables: list[Table], hints: Hints) -> tuple[list[Row], list[str], str]:
+def _from_tables(tables: list[LabelTable], hints: Hints) -> tuple[list[Row], list[str], str]:
     """Return the rows, the order of the classes if one is stated, and where the labels are."""
     columns = list(zip(tables, label_columns(tables, hints), strict=True))
     rows = [row for table, column in columns for row in table.rows(column)]
@@ -137,7 +137,7 @@ def _beside_folders(rows: list[Row], layout: Layout, hints: Hints) -> list[Row]:
     return rows
 
 
-def _split_by_tables(rows: list[Row], tables: FoundTables) -> tuple[list[Row], list[Table]]:
+def _split_by_tables(rows: list[Row], tables: FoundTables) -> tuple[list[Row], list[LabelTable]]:
     """Take the splits from lists such as train.txt and test.txt, where the folders have none."""
     splits: dict[str, str] = {}
     for table in tables.lists:

@@ -8,9 +8,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from compress.data.columns import whole_number
 from compress.data.files import Folder, Tree, scan
 from compress.data.splits import SPLIT_NAMES, loosely, split_named
-from compress.data.tables import whole_number
 from compress.errors import InputError, some
 
 

@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from compress.data.columns import LabelTable, plain, with_one_hot_folded
 from compress.data.files import has_image_suffix
 from compress.data.hints import Hints
 from compress.data.locate import PictureIndex, exists, joined
 from compress.data.splits import class_name
-from compress.data.tables import Table, plain, with_one_hot_folded
 from compress.data.text import DELIMITERS, Cells, Text, read_text
 from compress.errors import InputError
 
@@ -32,7 +32,7 @@ class Trial(NamedTuple):
     base: Path | None  # where the paths start, or None if the pictures are looked up by name
 
 
-def read_manifest(file: Path, index: PictureIndex, hints: Hints) -> Table:
+def read_manifest(file: Path, index: PictureIndex, hints: Hints) -> LabelTable:
     """Read a table. Its columns are told by what they hold, so it needs no header."""
     text = read_text(file)
     cells = partial(_records if file.suffix.lower() == ".jsonl" else Text.cells, text)
@@ -57,7 +57,7 @@ def read_manifest(file: Path, index: PictureIndex, hints: Hints) -> Table:
     for at, head in enumerate(header):
         if at != column:
             columns[head if head and head not in columns else str(at + 1)] = [r[at] for r in rows]
-    table = Table(file, list(pictures), columns)
+    table = LabelTable(file, list(pictures), columns)
     if not hints.options.label_column:
         table = with_one_hot_folded(table)
     if not text.is_unicode:

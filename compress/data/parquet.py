@@ -11,9 +11,9 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import parquet
 
+from compress.data.columns import LABEL_HEADS, LabelTable
 from compress.data.source import Item, Source
 from compress.data.splits import class_name
-from compress.data.tables import LABEL_HEADS, Table
 from compress.errors import InputError, some
 
 
@@ -23,7 +23,7 @@ class ParquetReader:
     def __init__(self) -> None:
         self._group = lru_cache(1)(_row_group)
 
-    def table(self, file: Path) -> Table:
+    def table(self, file: Path) -> LabelTable:
         with _opened(file) as stored:
             schema = stored.schema_arrow
             images, others = _columns(schema, file)
@@ -38,7 +38,7 @@ class ParquetReader:
         }
         read = partial(self._picture, file, images, list(accumulate(sizes, initial=0)))
         pictures: list[Source] = [Item(str(file), index, read) for index in range(sum(sizes))]
-        return Table(file, pictures, columns, orders)
+        return LabelTable(file, pictures, columns, orders)
 
     def _picture(self, file: Path, column: str, starts: list[int], index: int) -> bytes:
         group = bisect(starts, index) - 1

@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from compress import journal, progress
 from compress.data.checks import checkable, readable, unseen
 from compress.data.hints import Hints
 from compress.data.listing import LAYOUT, list_data
 from compress.data.splits import Data, Listing, Split, complete
 from compress.errors import InputError, some
+from compress.runtime import progress, step_cache
 
 
 def read_data(
@@ -40,8 +40,8 @@ def read_data(
     if (trained := whole.train.classes) and (absent := sorted(set(whole.classes) - set(trained))):
         progress.note(f"There are no training images of {some(absent)}.")
     sampled = len(drawn["train"]) if len(drawn["train"]) < len(whole.train) else None
-    identity = journal.digest(
-        *((each.split.names, journal.digest(each.hashes.data)) for each in (train, val, test))
+    identity = step_cache.digest(
+        *((each.split.names, step_cache.digest(each.hashes.data)) for each in (train, val, test))
     )
     return Data(train.split, val.split, test.split, whole.classes, sampled, identity)
 

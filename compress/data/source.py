@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from threading import Lock
 
-from compress import progress
+from compress.runtime import progress
 
 
 @dataclass(frozen=True, slots=True)

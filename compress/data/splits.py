@@ -11,12 +11,11 @@ from unicodedata import normalize
 
 import numpy as np
 
-from compress import progress
 from compress.data.source import Source
-from compress.errors import InputError, some
+from compress.errors import some
+from compress.runtime import progress
 
 UNLABELLED = ""
-NO_TARGET = -1
 GOLDEN = 0.618  # Its multiples spread evenly over 0..1.
 SPLITS = "train", "val", "test"
 # The words that the `datasets` library takes for each split.
@@ -80,16 +79,6 @@ class Split:
     def spelled_as(self, classes: Sequence[str]) -> "Split":
         """Correct the names that differ from one of `classes` only in letter case."""
         return Split(self.files, list(map(respelling(classes), self.names)))
-
-    def targets(self, labels: Sequence[str]) -> np.ndarray:
-        """Each image's class as a position among a model's `labels`."""
-        position = {label: index for index, label in enumerate(labels)} | {UNLABELLED: NO_TARGET}
-        if unknown := sorted(set(self.names) - position.keys()):
-            raise InputError(
-                f"The model has no class named {some(unknown)}; its classes are {some(labels)}. "
-                "Name the class folders as the model does."
-            )
-        return np.array([position[name] for name in self.names], dtype=np.int64)
 
     def _numbered(self) -> tuple[np.ndarray, np.ndarray]:
         """Each image's class as a number, and each class's size."""

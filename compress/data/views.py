@@ -18,10 +18,10 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.transforms.v2.functional import rgb_to_grayscale
 
+from compress.config.stages import Augment
 from compress.data.preprocess import Preprocess
 from compress.data.splits import Split
 from compress.data.store import ImageStore
-from compress.recipe import Augment
 
 
 class Views:

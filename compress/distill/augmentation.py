@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compress import journal, progress
+from compress.config.stages import Augment
 from compress.data.splits import Split
 from compress.data.views import Views
 from compress.networks.network import Network
-from compress.recipe import Augment
-from compress.report.accuracy import wilson_interval
+from compress.runtime import progress, step_cache
+from compress.tasks.metrics import wilson_interval
 
 # Screening takes a few images a class, and no more than a few seconds' worth of MACs.
 IMAGES_A_CLASS, FEWEST_IMAGES, SCREENING_MACS = 4, 48, 2e11
@@ -24,7 +24,7 @@ SUSPECTS, IMAGES_A_SUSPECT, BATCH = 3, 32, 16
 FEWEST_WITNESSES = 4  # Among hundreds of classes, two or three images agree by chance.
 
 
-class Trial(NamedTuple):
+class Criterion(NamedTuple):
     """How one kind of augmentation is judged."""
 
     firmness: float  # the new class's lead, over the lead that the old one usually has
@@ -34,12 +34,15 @@ class Trial(NamedTuple):
 
 
 # Ordinary classifiers lose more to a crop than to a flip, so a crop gets more benefit of the doubt.
-TRIALS = {"flip": Trial(0.25, 0.3, False, "Mirroring"), "crop": Trial(0.5, 0.5, 1.0, "Cropping")}
+CRITERIA = {
+    "flip": Criterion(0.25, 0.3, False, "Mirroring"),
+    "crop": Criterion(0.5, 0.5, 1.0, "Cropping"),
+}
 
 
 def unchecked(augment: Augment) -> list[str]:
     """Return the kinds of augmentation that are on only by default."""
-    return [kind for kind in TRIALS if kind not in augment.model_fields_set]
+    return [kind for kind in CRITERIA if kind not in augment.model_fields_set]
 
 
 def checked_augment(
@@ -53,7 +56,7 @@ def checked_augment(
     if not (kinds := unchecked(augment)):
         return augment
 
-    def work(_: journal.Step) -> dict[str, bool | float]:
+    def work(_: step_cache.Step) -> dict[str, bool | float]:
         changes = {}
         with progress.task("Checking the augmentation"):
             answers = _Answers(network, train, augment.crop, seed)
@@ -61,13 +64,15 @@ def checked_augment(
                 if pair := answers.changed_class(kind, must_swap=is_probe and kind == "flip"):
                     before, after = (network.labels[index] for index in pair)
                     progress.note(
-                        f"{TRIALS[kind].name} turns images of {before} into {after}, so "
+                        f"{CRITERIA[kind].name} turns images of {before} into {after}, so "
                         f"augment.{kind} was turned off."
                     )
-                    changes[kind] = TRIALS[kind].off
+                    changes[kind] = CRITERIA[kind].off
         return changes
 
-    changes = journal.kept("augmentation", lambda: [network.identity, augment, kinds, seed], work)
+    changes = step_cache.cached(
+        "augmentation", lambda: [network.identity, augment, kinds, seed], work
+    )
     return augment.model_copy(update=changes)
 
 
@@ -92,11 +97,11 @@ class _Answers:
             max(FEWEST_IMAGES // 2, min(network.outputs, MOST_CLASSES), affordable),
         )
         self.screened = _one_class_after_another(views.split.names)[:count]
-        self.answers = self._logits("plain", self.screened).argmax(1)
+        self.answers = network.task.answers(self._logits("plain", self.screened))
 
     def changed_class(self, kind: str, must_swap: bool) -> tuple[int, int] | None:
         """Return a class and the one that this augmentation turns it into, if there is any."""
-        limit = TRIALS[kind].share
+        limit = CRITERIA[kind].share
         suspects = []
         for answer in np.unique(self.answers).tolist():
             members = self.screened[self.answers == answer]
@@ -114,14 +119,16 @@ class _Answers:
     def _turns_into(self, kind: str, answer: int, other: int) -> bool:
         if answer not in self.answers:
             return False
-        return self._changes(kind, answer, self._images_of(answer))[other] > TRIALS[kind].share / 2
+        return (
+            self._changes(kind, answer, self._images_of(answer))[other] > CRITERIA[kind].share / 2
+        )
 
     def _changes(self, kind: str, answer: int, members: np.ndarray) -> np.ndarray:
         """Return, for each class, the share of these images that firmly turn into it."""
         plain, changed = self._logits("plain", members), self._logits(kind, members)
         usual_leads = np.median(plain[:, [answer]] - plain, axis=0)
-        others = changed.argmax(1)
-        firm = changed.max(1) - changed[:, answer] > TRIALS[kind].firmness * usual_leads[others]
+        others = self.network.task.answers(changed)
+        firm = changed.max(1) - changed[:, answer] > CRITERIA[kind].firmness * usual_leads[others]
         return np.bincount(others[firm], minlength=plain.shape[1]) / len(members)
 
     def _images_of(self, answer: int) -> np.ndarray:
@@ -133,7 +140,8 @@ class _Answers:
             if len(found) >= IMAGES_A_SUSPECT:
                 break
             batch = candidates[start : start + BATCH]
-            found = np.append(found, batch[self._logits("plain", batch).argmax(1) == answer])
+            answers = self.network.task.answers(self._logits("plain", batch))
+            found = np.append(found, batch[answers == answer])
         return found
 
     def _logits(self, kind: str, images: np.ndarray) -> np.ndarray:

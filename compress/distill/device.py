@@ -4,9 +4,9 @@ from contextlib import AbstractContextManager
 
 import torch
 
-from compress import progress
 from compress.errors import InputError
 from compress.networks.network import Network
+from compress.runtime import progress
 
 CPU = torch.device("cpu")
 

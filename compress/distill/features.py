@@ -2,27 +2,23 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
+from compress.config.stages import Distill
+from compress.distill.losses import FEATURES, Outputs, needs_of
 from compress.errors import InputError, did_you_mean
 from compress.networks.network import Network
 from compress.networks.trace import hooked
-from compress.recipe import Distill
-
-
-class Outputs(NamedTuple):
-    logits: Tensor
-    features: list[Tensor]  # each batch x channels x height x width
 
 
 def feature_layers(
     network: Network, role: Literal["teacher", "student"], options: Distill
 ) -> list[str]:
     """This network's side of the layer pairs: those named, or else the ends of its last stages."""
-    if not (options.loss.sp or options.loss.feature_maps or options.loss.pooled_features):
+    if not needs_of(options.loss) & FEATURES:
         return []
     structure = network.structure
     stages = ["members.0." * bool(network.members) + each for each in network.lead.structure.stages]
@@ -37,11 +33,6 @@ def feature_layers(
                 f"Its stages end at {', '.join(stages)}."
             )
     return names
-
-
-def pair_features(student: Outputs, teacher: Outputs) -> list[tuple[Tensor, Tensor]]:
-    """Counted from the last, since one network may have more stages than the other."""
-    return list(zip(reversed(student.features), reversed(teacher.features), strict=False))
 
 
 def forward(

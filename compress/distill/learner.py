@@ -9,15 +9,16 @@ from torch.func import functional_call
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.dropout import _DropoutNd
 
+from compress.config.stages import Distill
 from compress.data.views import Views
 from compress.distill.adjustments import adjusted, adjustments_for
 from compress.distill.device import mixed_precision
-from compress.distill.features import Outputs, feature_layers, forward
+from compress.distill.features import feature_layers, forward
+from compress.distill.losses import Outputs
 from compress.distill.muon import Muon, suits_muon
 from compress.distill.norms import NORM_IMAGES
 from compress.distill.objective import Objective
 from compress.networks.network import Network
-from compress.recipe import Distill
 
 LARGEST_GRADIENT = 5.0
 
@@ -38,7 +39,9 @@ class Learner(nn.Module):
         self.student = student.copy().module.to(device).to(memory_format=student.layout)
         with torch.no_grad():
             outputs = forward(self.student, sample.images, self.layers)
-        self.objective = Objective(options, outputs, sample.teacher).to(device)
+        self.objective = Objective(
+            student.task, options, outputs, sample.teacher, sample.labels
+        ).to(device)
 
         layers = student.structure.layers
         sizes = np.cumsum([layer.outputs for layer in layers])

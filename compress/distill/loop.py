@@ -9,17 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from compress import progress
+from compress.config.stages import Distill
 from compress.data.views import Views
-from compress.distill import team
 from compress.distill.learner import Batch, Learner
 from compress.distill.schedule import Schedule, batches
-from compress.distill.teacher import Teacher
+from compress.distill.teacher_outputs import TeacherOutputs
 from compress.errors import InputError, StageError
-from compress.journal import Step
 from compress.networks.network import Network
-from compress.parallel import ahead
-from compress.recipe import Distill
+from compress.runtime import distributed, progress
+from compress.runtime.parallel import ahead
+from compress.runtime.step_cache import Step
 
 
 @dataclass(frozen=True)
@@ -33,16 +32,17 @@ def train(
     views: Views,
     options: Distill,
     schedule: Schedule,
-    teacher: Teacher | None,
+    teacher: TeacherOutputs | None,
     device: torch.device,
     step: Step,
 ) -> Trained:
-    if min(options.batch, len(views)) < 2 * team.size():
+    if min(options.batch, len(views)) < 2 * distributed.world_size():
         raise InputError(
-            f"Raise the batch to two images or more for each of {team.size()} processes."
+            f"Raise the batch to two images or more for each of {distributed.world_size()} "
+            "processes."
         )
     saved = step.resumed()
-    team.from_leader((student, options, teacher, device.type, saved))
+    distributed.broadcast((student, options, teacher, device.type, saved))
     losses: list[dict[str, float]] = saved["losses"] if saved else []
     if saved:
         schedule.steps, schedule.taken = saved["steps"], len(losses)
@@ -64,7 +64,7 @@ def train(
 
 def help_train(views: Views) -> Any:
     """In every process but the first: take part in each training, and return its last word."""
-    while isinstance(order := team.from_leader(), tuple):
+    while isinstance(order := distributed.broadcast(), tuple):
         student, options, teacher, kind, saved = order
         device = torch.device(kind)
         if teacher:
@@ -79,19 +79,19 @@ def _begin(
     student: Network,
     views: Views,
     options: Distill,
-    teacher: Teacher | None,
+    teacher: TeacherOutputs | None,
     device: torch.device,
     saved: Any,
 ) -> tuple[Learner, Any]:
     """The learner, and a function that takes a step at each of the leader's rates."""
-    labels = torch.from_numpy(views.split.targets(student.labels))
+    labels = torch.from_numpy(student.task.targets(views.split))
     # Each round of cutting and training draws other batches.
     seed = views.seed + 2**32 * len(student.plans)
     stream = batches(len(views), teacher.cached if teacher else None, options.batch, seed)
-    torch.manual_seed(seed + team.rank())
+    torch.manual_seed(seed + distributed.rank())
 
     def own(numbers: np.ndarray) -> np.ndarray:
-        return numbers[team.rank() :: team.size()]
+        return numbers[distributed.rank() :: distributed.world_size()]
 
     def render(numbers: np.ndarray) -> tuple[np.ndarray, Tensor]:
         return numbers, student.render(views, own(numbers))
@@ -107,11 +107,11 @@ def _begin(
         torch.set_rng_state(saved["random"])
 
     def steps(rates: Iterator[float]) -> Iterator[dict[str, float]]:
-        losses = team.synchronised(learner)
+        losses = distributed.synchronised(learner)
         # A CPU has no core to spare for the next batches; a GPU would wait for them.
         rendered = (map if device.type == "cpu" else ahead)(render, islice(stream, taken, None))
         for number, parts in enumerate(rendered, taken + 1):
-            if (rate := team.from_leader(next(rates, None))) is None:
+            if (rate := distributed.broadcast(next(rates, None))) is None:
                 return
             if not learner.improve(terms := losses(batch(*parts)), rate):
                 raise StageError(

@@ -2,14 +2,13 @@
 
 import torch
 from torch import nn
-from torch.nn import functional as F
 
-from compress import journal, progress
+from compress.config.stages import Augment
 from compress.data.preprocess import Preprocess
 from compress.data.splits import Split
 from compress.data.views import Views
 from compress.networks.network import Network
-from compress.recipe import Augment
+from compress.runtime import progress, step_cache
 
 SIDE, WIDTHS = 32, (16, 32, 64)
 IMAGES_A_CLASS, FEWEST_IMAGES, MOST_IMAGES = 60, 600, 2400
@@ -26,11 +25,11 @@ def fit_probe(train: Split, framing: Preprocess, seed: int) -> Network:
         torch.manual_seed(seed)
         probe = Network(_module(preprocess, len(labels)), preprocess, "probe", tuple(labels))
 
-        def work(_: journal.Step) -> dict[str, torch.Tensor]:
+        def work(_: step_cache.Step) -> dict[str, torch.Tensor]:
             _fit(probe, Views(labelled.evenly(count), preprocess, Augment(), seed))
             return dict(probe.module.state_dict())
 
-        probe.module.load_state_dict(journal.kept("probe", lambda: [preprocess, seed], work))
+        probe.module.load_state_dict(step_cache.cached("probe", lambda: [preprocess, seed], work))
     return probe
 
 
@@ -45,13 +44,13 @@ def _module(preprocess: Preprocess, outputs: int) -> nn.Module:
 
 def _fit(probe: Network, views: Views) -> None:
     images = probe.render(views, range(len(views)))  # The first round of views is plain.
-    targets = torch.from_numpy(views.split.targets(probe.labels))
+    targets = torch.from_numpy(probe.task.targets(views.split))
     steps = max(FEWEST_STEPS, EPOCHS * len(views) // BATCH)
     optimiser = torch.optim.AdamW(probe.module.train().parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, RATE, steps)
     for _ in progress.track(range(steps), "Fitting a probe to the labels"):
         rows = torch.randint(len(images), (BATCH,))
-        F.cross_entropy(probe.module(images[rows]), targets[rows]).backward()
+        (probe.task.label_loss(probe.module(images[rows]), targets[rows]) / BATCH).backward()
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()

@@ -5,7 +5,7 @@ from itertools import count
 
 import numpy as np
 
-from compress.clock import Clock
+from compress.runtime.clock import Clock
 
 WARM_UP = 20
 DECAY = 0.7  # the share of the steps over which the rate falls to zero

@@ -6,18 +6,19 @@ from typing import Any
 
 import torch
 
-from compress import journal, progress
-from compress.clock import Clock
+from compress.config.stages import Distill
 from compress.data.views import Views
 from compress.distill.device import CPU
 from compress.distill.features import feature_layers
 from compress.distill.loop import Trained, train
+from compress.distill.losses import Need, needs_of
 from compress.distill.norms import recentre_norms
 from compress.distill.schedule import Schedule
-from compress.distill.teacher import Teacher
-from compress.networks.kept import pack, unpack
+from compress.distill.teacher_outputs import TeacherOutputs
 from compress.networks.network import Network
-from compress.recipe import Distill
+from compress.networks.packing import pack, unpack
+from compress.runtime import progress, step_cache
+from compress.runtime.clock import Clock
 
 MOST_VIEWS = 8  # an image
 # A GPU can spend a short training's whole time on choosing kernels, and then needs only seconds.
@@ -32,13 +33,13 @@ def prepare_teacher(
     clock: Clock,
     scratch: Path | None = None,
     device: torch.device = CPU,
-) -> Teacher | None:
+) -> TeacherOutputs | None:
     """The source of targets for any number of students; None if the loss needs only labels."""
-    if not options.loss.model_dump(exclude={"labels"}, exclude_defaults=True):
+    if (needs := needs_of(options.loss)) == {Need.LABELS}:
         return None
-    pooled = not (options.loss.sp or options.loss.feature_maps)
+    pooled = Need.FEATURE_MAPS not in needs
     layers = feature_layers(network, "teacher", options)
-    teacher = Teacher(network, views, layers, pooled, device, options.temperature)
+    teacher = TeacherOutputs(network, views, layers, pooled, device, options.temperature)
     if options.views is None:
         wanted = min(MOST_VIEWS * len(views), _steps(options, views) * options.batch)
         teacher.cache(wanted, clock if options.timed else Clock(), scratch)
@@ -48,7 +49,7 @@ def prepare_teacher(
 
 
 def distill(
-    teacher: Teacher | None,
+    teacher: TeacherOutputs | None,
     student: Network,
     views: Views,
     options: Distill,
@@ -64,7 +65,7 @@ def distill(
 
     was_kept = True
 
-    def work(step: journal.Step) -> tuple[dict[str, Any], list[dict[str, float]]]:
+    def work(step: step_cache.Step) -> tuple[dict[str, Any], list[dict[str, float]]]:
         nonlocal was_kept
         was_kept = False
         # A random network's function is not worth keeping.
@@ -78,7 +79,7 @@ def distill(
         trained = train(start, views, options, schedule, teacher, device, step)
         return pack(trained.network, student), trained.losses
 
-    packed, losses = journal.kept("training", inputs, work, options.timed)
+    packed, losses = step_cache.cached("training", inputs, work, options.timed)
     if was_kept:
         progress.trained(*losses)
     trained = Trained(unpack(packed, student), losses)

@@ -13,14 +13,15 @@ from pydantic import BaseModel
 
 from compress.data.preprocess import Preprocess
 from compress.errors import as_text
+from compress.export.classifier import Classifier
 from compress.export.mobile import (
-    Fit,
+    ProviderFit,
     in_ort_format,
     oldest_runtime,
     provider_fits,
     with_fixed_batch,
 )
-from compress.export.runtime import Classifier, computes_in_integers
+from compress.graph.session import computes_in_integers
 
 # Of the largest logit: a pixel that rounds the other way, or another CPU's arithmetic.
 FLOAT_TOLERANCE, INTEGER_TOLERANCE = 0.02, 0.1
@@ -43,7 +44,7 @@ class Bundle(BaseModel):
     preprocess: Preprocess
     oldest_runtime: str
     ort_format_runtime: str
-    providers: dict[str, Fit]
+    providers: dict[str, ProviderFit]
 
 
 def make_bundle(
@@ -72,7 +73,7 @@ def _reference(classifier: Classifier, picture: Image.Image, tolerance: float) -
     reference = Reference(
         shape=tensor.shape,
         type=tensor.dtype.name,
-        label=classifier.labels[logits.argmax()],
+        label=classifier.task.names(logits[None])[0],
         logits=logits.tolist(),
         tolerance=tolerance * float(np.abs(logits).max()),
     )

@@ -12,13 +12,13 @@ from onnxruntime.tools import convert_onnx_models_to_ort as conversion
 from onnxruntime.tools.mobile_helpers import usability_checker
 from pydantic import BaseModel
 
-from compress.export.optimise import optimised
+from compress.graph.optimise import optimised
 
 # The first release of ONNX Runtime that reads each opset, by its table of compatibility.
 OLDEST_RUNTIME = {18: "1.14", 19: "1.15", 20: "1.17", 21: "1.18"}
 
 
-class Fit(BaseModel):
+class ProviderFit(BaseModel):
     """Of a graph to an execution provider. Each part costs a copy to and from the CPU."""
 
     share: float  # of its nodes
@@ -59,7 +59,7 @@ def in_ort_format(model: bytes) -> dict[str, bytes]:
         }
 
 
-def provider_fits(fixed_model: bytes) -> dict[str, Fit]:
+def provider_fits(fixed_model: bytes) -> dict[str, ProviderFit]:
     folded = onnx.shape_inference.infer_shapes(optimised(fixed_model, portable=True))
     found = {
         "NNAPI": usability_checker.check_nnapi_partitions(folded, True),
@@ -68,7 +68,7 @@ def provider_fits(fixed_model: bytes) -> dict[str, Fit]:
         ),
     }
     return {
-        name: Fit(
+        name: ProviderFit(
             share=each.num_supported_nodes / each.num_nodes,
             parts=each.num_partitions,
             missing=sorted(op.removeprefix("ai.onnx:") for op in each.unsupported_ops),

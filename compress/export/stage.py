@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from compress import journal, progress
+from compress.config.fields import InputType, Precision
 from compress.data.checks import fingerprint
 from compress.data.source import Source
 from compress.errors import StageError
-from compress.export.graph import export
-from compress.export.runtime import MADE_FROM, Classifier
+from compress.export.classifier import MADE_FROM, Classifier
+from compress.export.convert import export
 from compress.networks.network import Network
-from compress.recipe import InputForm, Precision
+from compress.runtime import progress, step_cache
 
 PARITY_IMAGES = 5  # not the exporter's two, so that the batch axis is proved to be dynamic
 PARITY_TOLERANCE = 1e-3
@@ -29,18 +29,18 @@ class Exported:
 
 
 def export_checked(
-    network: Network, input_form: InputForm, files: Sequence[Source], name: str
+    network: Network, input_type: InputType, files: Sequence[Source], name: str
 ) -> Exported:
     made_from = fingerprint(files)  # `eval` tells by it which data the model has seen.
 
-    def work(_: journal.Step) -> tuple[bytes, float]:
+    def work(_: step_cache.Step) -> tuple[bytes, float]:
         with progress.task(f"Exporting: {name}"):
-            graph = export(network, input_form)
+            graph = export(network, input_type)
             graph.metadata_props.add(key=MADE_FROM, value=json.dumps(made_from))
             model = graph.SerializeToString()
             return model, check_parity(network, model, files)
 
-    done = journal.kept("export", lambda: [network.identity, input_form, made_from], work)
+    done = step_cache.cached("export", lambda: [network.identity, input_type, made_from], work)
     return Exported(network, *done)
 
 

@@ -10,11 +10,11 @@ import networkx as nx
 import numpy as np
 from timm.data import ImageNetInfo
 
-from compress import progress
 from compress.data.splits import loosely
 from compress.errors import InputError, some
 from compress.networks.head import with_outputs
 from compress.networks.network import Network
+from compress.runtime import progress
 
 IMAGENET_CLASSES = 1000
 STRAY_SHARE = 0.2

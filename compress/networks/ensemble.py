@@ -1,6 +1,5 @@
 """Several teachers as one: the mean of their probabilities."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -17,6 +16,7 @@ class Ensemble(nn.Module):
     def __init__(self, members: Sequence[Network]) -> None:
         super().__init__()
         self.members = nn.ModuleList(member.module for member in members)
+        self.task = members[0].task
         self.sizes = [member.preprocess.size for member in members]
         # Softened by this, its output is the mean of the members' softened outputs.
         self.temperature = 1.0
@@ -32,8 +32,8 @@ class Ensemble(nn.Module):
             own = images * self.scales[at] + self.shifts[at] if at else images
             if size != self.sizes[0]:
                 own = F.interpolate(own, size, mode="bilinear")
-            answers.append((member(own) / self.temperature).log_softmax(1))
-        return self.temperature * (torch.stack(answers).logsumexp(0) - math.log(len(answers)))
+            answers.append(member(own))
+        return self.task.mean_of(answers, self.temperature)
 
 
 def ensemble_of(members: Sequence[Network]) -> Network:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from compress.errors import StageError
-from compress.export.editing import Graph, Node
+from compress.graph.editing import Graph, Node
 
 Visit = Callable[[str, Tensor], None]
 # These only move the values of their first input about.

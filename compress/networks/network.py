@@ -10,14 +10,16 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from compress import journal
 from compress.data.preprocess import Preprocess
 from compress.data.views import Views
-from compress.export.editing import Graph
-from compress.export.observe import activation_shapes, total_macs
+from compress.graph.editing import Graph
+from compress.graph.observe import activation_shapes, total_macs
 from compress.networks.interpreter import Interpreter
+from compress.networks.plan import RESIZER, Plan
 from compress.networks.structure import Structure, read_structure
-from compress.shrink.plan import RESIZER, Plan
+from compress.runtime import step_cache
+from compress.tasks.classification import Classification
+from compress.tasks.task import Task
 
 # Where a part of a contract comes from. An architecture's usual value may not be this model's.
 StatedBy = Literal["flags", "files", "architecture"]
@@ -45,7 +47,7 @@ class Network:
     def identity(self) -> str:
         """A digest of what it computes, in inference and in training."""
         tensors = (*self.module.state_dict().values(), self.logits(self.example()))
-        return journal.digest(
+        return step_cache.digest(
             [self.architecture, self.preprocess, self.labels, self.plans, self.protected],
             [self.trained, self.blank_head, self.code],
             [(type(part).__name__, part.extra_repr()) for part in self.module.modules()],
@@ -76,6 +78,10 @@ class Network:
     def graph(self) -> Graph | None:
         """The ONNX graph that it runs, if it is no module of PyTorch's own."""
         return self.module.graph if isinstance(self.module, Interpreter) else None
+
+    @property
+    def task(self) -> Task:
+        return Classification(self.labels)
 
     @property
     def outputs(self) -> int:
@@ -112,10 +118,10 @@ class Network:
         """The same weights at another input size."""
         resized = replace(self, preprocess=self.preprocess.at(side))
         if resized.preprocess.size != self.preprocess.size and hasattr(self.module, RESIZER):
-            return resized.cut(Plan(size=resized.preprocess.size))
+            return resized.with_plan(Plan(size=resized.preprocess.size))
         return resized
 
-    def cut(self, plan: Plan) -> "Network":
+    def with_plan(self, plan: Plan) -> "Network":
         """The network after `plan`. It shares the tensors that the plan leaves whole."""
         return replace(self, module=plan.applied_to(self.module), plans=(*self.plans, plan))
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import torch
 
+from compress.config.model import ModelOptions
+from compress.config.recipe import Recipe
 from compress.errors import InputError, did_you_mean
 from compress.networks.classes import match_classes
 from compress.networks.head import with_new_head
-from compress.networks.load import load
+from compress.networks.loading.load import load
 from compress.networks.network import Network, runs
-from compress.recipe import ModelOptions, Recipe
 
 
 def load_student(
@@ -34,6 +35,24 @@ def load_student(
 def named_student(recipe: Recipe, name: str, teacher: Network) -> Network:
     given = recipe.student_weights, recipe.pretrained, recipe.seed
     return protected(trainable(load_student(name, teacher, *given)), recipe.protect)
+
+
+def starting_student(recipe: Recipe, teacher: Network) -> Network:
+    """Return the network that the recipe names as its student, or else the teacher."""
+    if recipe.student:
+        return named_student(recipe, recipe.student, teacher)
+    changes = recipe.shrink or recipe.distill
+    return protected(trainable(teacher.lead) if changes else teacher.lead, recipe.protect)
+
+
+def load_assistant(recipe: Recipe, teacher: Network) -> Network | None:
+    assistant = load_student(recipe.assistant, teacher) if recipe.assistant else None
+    if assistant and not assistant.can_answer:
+        raise InputError(
+            f"The assistant {recipe.assistant} does not know the teacher's classes. Name one that "
+            "does, such as a folder that teach or run wrote, or leave assistant out."
+        )
+    return assistant
 
 
 def trainable(network: Network) -> Network:

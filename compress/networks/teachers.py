@@ -1,19 +1,17 @@
 """Loading the teacher for the data, and checking that it is used as it was trained."""
 
 from collections import Counter
-from dataclasses import replace
 
-from compress import progress
-from compress.data.splits import Data, Split
+from compress.config.recipe import Recipe
+from compress.data.splits import Data
 from compress.errors import InputError
-from compress.export.runtime import Classifier
 from compress.networks.classes import named, require_classes
-from compress.networks.contract import Contract
+from compress.networks.contract.parts import Contract
+from compress.networks.contract.settle import TRUST, settled
 from compress.networks.ensemble import ensemble_of
-from compress.networks.load import load
+from compress.networks.loading.load import load
 from compress.networks.network import Network
-from compress.networks.settle import TRUST, settled
-from compress.recipe import Recipe
+from compress.runtime import progress
 
 ALIKE_IMAGES = 64
 FAR_ABOVE = 10  # points of accuracy
@@ -71,10 +69,3 @@ def check_guesses(names: list[str]) -> None:
         )
     if count > 0.9 * len(names):
         progress.note(f"{problem}, so agreement with it says little. Try --metric balanced.")
-
-
-def guessed(model: bytes, images: Split) -> Split:
-    """Return the images with the model's answers for their labels."""
-    classifier = Classifier(model)
-    guesses = classifier.logits(images.files, "Labelling with the teacher").argmax(1)
-    return replace(images, names=[classifier.labels[guess] for guess in guesses])

@@ -9,17 +9,18 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from compress import journal
-from compress.export.editing import Graph, Node
-from compress.export.observe import Images, activation_shapes, total_macs
+from compress.graph.editing import Graph, Node
+from compress.graph.observe import Images, activation_shapes, total_macs
 from compress.quantize.equalise import RegionFinder, equalise
-from compress.quantize.layers import Layer, find_layers
+from compress.quantize.layers import WeightedNode, find_layers
 from compress.quantize.lower import lower
 from compress.quantize.mixing import PASSES, Mixer, Unit, find_units
 from compress.quantize.ranges import Grid, Span, measure_spans
 from compress.quantize.rounding import Moments, Rounded, measure_moments, round_filters
 from compress.quantize.sensitivity import channel_fisher, fit_grids
 from compress.quantize.writing import write_quantized
+from compress.runtime import step_cache
+from compress.tasks.task import Task
 
 GRADIENT_BATCHES = 8
 NEGLIGIBLE = 1e-3  # the divergence, over all tensors together, that is not worth lowering
@@ -33,7 +34,7 @@ def quantize_weights(original: Graph, images: Images) -> Graph:
 
 
 class Calibrated:
-    def __init__(self, original: Graph, images: Images) -> None:
+    def __init__(self, original: Graph, images: Images, task: Task) -> None:
         shapes = activation_shapes(original, images)
         self._macs = total_macs(original, shapes)
         graph, limits = lower(original, shapes)
@@ -50,14 +51,14 @@ class Calibrated:
         spans = {name: Span(*each) for name, each in ends.items()}
         axes |= {unit.output: unit.layer.channel_axis(shapes) for unit in units if unit.layer}
         fisher = _kept(
-            "fisher", partial(channel_fisher, graph, axes, sample[: len(sample) // 2 + 1])
+            "fisher", partial(channel_fisher, task, graph, axes, sample[: len(sample) // 2 + 1])
         )
         equalise(graph, regions, spans, fisher, negligible)
 
         bounded = {name for name, (_, high) in limits.items() if high < np.inf}
         bounded |= {unit.output for unit in units if unit.is_bounded}
         fitted = _kept(
-            "grids", partial(fit_grids, graph, spans, bounded, limits, negligible, sample)
+            "grids", partial(fit_grids, task, graph, spans, bounded, limits, negligible, sample)
         )
         for unit in units:
             if unit.node.op in PASSES:
@@ -91,11 +92,11 @@ class Calibrated:
 @dataclass(eq=False)
 class _Rounder:
     graph: Graph
-    layers: Mapping[Node, Layer]
+    layers: Mapping[Node, WeightedNode]
     images: Images
     grids: Mapping[str, Grid]
 
-    def __call__(self, layer: Layer, for_kernel: bool) -> Rounded:
+    def __call__(self, layer: WeightedNode, for_kernel: bool) -> Rounded:
         def work() -> dict[str, np.ndarray]:
             least = 1e-20
             if layer.bias and for_kernel:  # A nearly dead filter's bias would overflow int32.
@@ -107,11 +108,11 @@ class _Rounder:
         return Rounded(**_kept(f"{layer.node.output} {for_kernel}", work))
 
     @cached_property
-    def _moments(self) -> dict[Layer, Moments]:
+    def _moments(self) -> dict[WeightedNode, Moments]:
         return measure_moments(self.graph, list(self.layers.values()), self.images)
 
 
 def _kept(name: str, work: Callable[[], Mapping[str, ArrayLike]]) -> dict[str, np.ndarray]:
-    """The journal holds tensors, not arrays."""
-    kept = journal.part(name, lambda: {k: torch.tensor(np.array(v)) for k, v in work().items()})
+    """The cache holds tensors, not arrays."""
+    kept = step_cache.part(name, lambda: {k: torch.tensor(np.array(v)) for k, v in work().items()})
     return {key: tensor.numpy() for key, tensor in kept.items()}

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from compress.export.editing import Graph, Node
-from compress.export.observe import Shapes
-from compress.quantize.layers import Layer
+from compress.graph.editing import Graph, Node
+from compress.graph.observe import Shapes
+from compress.quantize.layers import WeightedNode
 from compress.quantize.lower import SCALED
 from compress.quantize.ranges import Span
 
@@ -27,8 +27,8 @@ class Region:
 
     axis: int
     tensors: set[str] = field(default_factory=set)
-    writers: list[Layer] = field(default_factory=list)
-    readers: list[Layer] = field(default_factory=list)
+    writers: list[WeightedNode] = field(default_factory=list)
+    readers: list[WeightedNode] = field(default_factory=list)
     terms: set[str] = field(default_factory=set)  # biases, and a norm's own scales
     clipped: set[str] = field(default_factory=set)
 
@@ -70,7 +70,7 @@ def equalise(
 
 
 class RegionFinder:
-    def __init__(self, graph: Graph, shapes: Shapes, layers: dict[Node, Layer]) -> None:
+    def __init__(self, graph: Graph, shapes: Shapes, layers: dict[Node, WeightedNode]) -> None:
         self.graph, self.shapes, self.layers = graph, shapes, layers
         self.users, self.makers = graph.users(), graph.makers()
 

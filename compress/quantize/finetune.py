@@ -6,14 +6,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from compress.clock import Clock
+from compress.config.stages import Distill, Loss
 from compress.data.views import Views
-from compress.distill import team
 from compress.distill.stage import distill, prepare_teacher
-from compress.export.editing import Graph
+from compress.graph.editing import Graph
 from compress.networks.interpreter import Interpreter, rounded
 from compress.networks.network import Network
-from compress.recipe import Distill, Loss
+from compress.runtime import distributed
+from compress.runtime.clock import Clock
 
 # How far an integer may move in one training step, in steps of its grid.
 RATE = 0.01
@@ -64,7 +64,7 @@ def fine_tune(
     options = Distill(
         loss=Loss(kd=1),
         temperature=1,
-        batch=max(BATCH, 2 * team.size()),
+        batch=max(BATCH, 2 * distributed.world_size()),
         learning_rate=RATE,
         steps=steps,
         views=0,

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from compress.export.optimise import optimised
+from compress.graph.optimise import optimised
 
 INTEGER = ("QLinear", "QGemm", "MatMulInteger", "NhwcMaxPool")
 CONVERSIONS = {"QuantizeLinear", "DequantizeLinear"}

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compress.export.editing import Graph, Node
-from compress.export.observe import Shapes
+from compress.graph.editing import Graph, Node
+from compress.graph.observe import Shapes
 
 
 @dataclass(frozen=True)
-class Layer:
+class WeightedNode:
     node: Node
     bias: str | None  # A MatMul's is the constant of the Add that follows it.
     shape: tuple[int, ...]  # of the weight, with its filters first
@@ -61,7 +61,7 @@ class Layer:
         return 1 if self.node.op == "Conv" else len(shapes[self.input]) - 1
 
 
-def find_layers(graph: Graph, shapes: Shapes) -> dict[Node, Layer]:
+def find_layers(graph: Graph, shapes: Shapes) -> dict[Node, WeightedNode]:
     """Each comes to own its weight and bias, so that it may change them."""
     graph.unshare({"Conv", "Gemm", "MatMul", "Add", "LayerNormalization"})
     users, layers = graph.users(), {}
@@ -81,7 +81,7 @@ def find_layers(graph: Graph, shapes: Shapes) -> dict[Node, Layer]:
             biases = (n for n in added if np.shape(graph.constants.get(n, 0)) == shape[:1])
             bias = next(biases, None) if is_sum else None
         macs = math.prod(shapes[node.output]) * math.prod(shape[1:])
-        layers[node] = Layer(node, bias, shape, macs)
+        layers[node] = WeightedNode(node, bias, shape, macs)
     return layers
 
 

@@ -7,8 +7,8 @@ weights, which lets `equalise` scale its channels.
 
 import numpy as np
 
-from compress.export.editing import Graph, Node
-from compress.export.observe import Shapes
+from compress.graph.editing import Graph, Node
+from compress.graph.observe import Shapes
 
 SIGMOID_REACH = 6.3  # Beyond it, a sigmoid in 8 bits is 0 or 1.
 SCALED = "/scaled"

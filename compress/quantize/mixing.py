@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import networkx as nx
 
-from compress.export.editing import Graph, Node
-from compress.export.observe import Shapes
-from compress.quantize.layers import Layer
+from compress.graph.editing import Graph, Node
+from compress.graph.observe import Shapes
+from compress.quantize.layers import WeightedNode
 
 # Operators with an integer kernel besides the layers; and those that pass integers through.
 KERNELS = {"Add", "Mul", "Concat", "Sigmoid", "AveragePool", "GlobalAveragePool"}
@@ -28,7 +28,7 @@ class Unit:
     node: Node
     inputs: tuple[str, ...]  # its activations
     rectifier: Node | None
-    layer: Layer | None
+    layer: WeightedNode | None
 
     @property
     def output(self) -> str:
@@ -44,7 +44,7 @@ class Unit:
         return self.node.op in ("Gemm", "MatMul") and not self.rectifier
 
 
-def find_units(graph: Graph, shapes: Shapes, layers: dict[Node, Layer]) -> Iterator[Unit]:
+def find_units(graph: Graph, shapes: Shapes, layers: dict[Node, WeightedNode]) -> Iterator[Unit]:
     users = graph.users()
     for node in graph.nodes:
         inputs = node.inputs if node.op in KERNELS else node.inputs[:1]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compress.export.editing import Graph
-from compress.export.observe import Images, observe
+from compress.graph.editing import Graph
+from compress.graph.observe import Images, observe
 from compress.quantize.lower import Limits
 
 

@@ -14,9 +14,9 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
-from compress.export.editing import Graph
-from compress.export.observe import Images, observe
-from compress.quantize.layers import Layer
+from compress.graph.editing import Graph
+from compress.graph.observe import Images, observe
+from compress.quantize.layers import WeightedNode
 
 PATCHES, DEPTHWISE_PATCHES = 512, 128  # sampled from a batch
 WIDEST = 4608  # inputs a filter. Wider ones average their errors out, and would take long.
@@ -52,8 +52,8 @@ class Moments:
 
 
 def measure_moments(
-    graph: Graph, layers: Collection[Layer], images: Images
-) -> dict[Layer, Moments]:
+    graph: Graph, layers: Collection[WeightedNode], images: Images
+) -> dict[WeightedNode, Moments]:
     moments = {layer: Moments() for layer in layers}
     random = np.random.default_rng(0)
     for tensors in observe(graph, (layer.input for layer in layers), images()):
@@ -86,7 +86,7 @@ def round_filters(
     return Rounded(steps, scale, shift * scale, noise.flatten().abs().numpy() * scale**2)
 
 
-def _patches(layer: Layer, x: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _patches(layer: WeightedNode, x: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Groups x rows x inputs."""
     if layer.node.op != "Conv":
         rows = x.reshape(-1, x.shape[-1])
@@ -105,7 +105,7 @@ def _patches(layer: Layer, x: np.ndarray, random: np.random.Generator) -> np.nda
     return np.ascontiguousarray(patches.reshape(len(images), layer.groups, -1).swapaxes(0, 1))
 
 
-def _levels(layer: Layer, x: np.ndarray) -> np.ndarray:
+def _levels(layer: WeightedNode, x: np.ndarray) -> np.ndarray:
     """Each image's mean patch."""
     if layer.node.op != "Conv":
         return x.reshape(len(x), -1, x.shape[-1]).mean(1)[None]

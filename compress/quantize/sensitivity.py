@@ -12,30 +12,32 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from compress.export.editing import Graph
+from compress.graph.editing import Graph
 from compress.networks.interpreter import Interpreter
 from compress.quantize.ranges import Grid, Span
+from compress.tasks.task import Task
 
 BATCH = 4
 # Of a grid, over the span that was seen. Where precision is not needed, it buys room to spare.
 # No two are in a simple ratio, which would put values on exact ties that CPUs round differently.
 REACHES = tuple(math.exp(-0.187 * notch) for notch in range(-2, 6))
-# A network is sure of its training images, which hides noise, so each counts as a closer call.
-WIDEST_LEAD = 3
 CAUTION = 3  # Outliers are rare, so a few images understate what clipping them costs.
 
 
-def channel_fisher(graph: Graph, axes: Mapping[str, int], images: Tensor) -> dict[str, np.ndarray]:
+def channel_fisher(
+    task: Task, graph: Graph, axes: Mapping[str, int], images: Tensor
+) -> dict[str, np.ndarray]:
     """The divergence that independent noise of variance 1 would cause, in each channel."""
 
     def measure(name: str, x: Tensor, gradient: Tensor) -> Tensor:
         # Zero is on the grid, so what a ReLU has cut takes no noise.
         return x.sign().mul_(gradient).square_().sum(_others(x, axes[name]))
 
-    return _mean_over_images(graph, axes, images, measure)
+    return _mean_over_images(task, graph, axes, images, measure)
 
 
 def fit_grids(
+    task: Task,
     graph: Graph,
     spans: Mapping[str, Span],
     bounded: Collection[str],
@@ -71,7 +73,7 @@ def fit_grids(
         return (step * moves).square().sum(0)
 
     fitted = {}
-    for name, measured in _mean_over_images(graph, spans, images, measure).items():
+    for name, measured in _mean_over_images(task, graph, spans, images, measure).items():
         rounding, clipping = measured[0], np.resize(measured[1:], len(REACHES))
         options = {
             each: rounding * (each.step / grid(name, 1).step) ** 2 + CAUTION * harm
@@ -85,6 +87,7 @@ def fit_grids(
 
 
 def _mean_over_images(
+    task: Task,
     graph: Graph,
     names: Collection[str],
     images: Tensor,
@@ -105,10 +108,8 @@ def _mean_over_images(
             batch = batch.clone(memory_format=torch.channels_last)
             watch(graph.input, batch)
             logits = network(batch, watch).flatten(1)
-            first, second = logits.detach().topk(2).values.split(1, dim=1)
-            p = (logits.detach() * (WIDEST_LEAD / (first - second)).clamp(max=1)).softmax(1)
-            direction = p.sqrt() * torch.randn(p.shape, generator=random).sign()
-            logits.backward(direction - p * direction.sum(1, keepdim=True))
+            # A network is sure of its training images, which would hide the noise.
+            logits.backward(task.fisher_direction(logits, random, close=True))
     return totals
 
 

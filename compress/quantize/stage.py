@@ -1,118 +1,116 @@
 """The quantize stage: make each form of the model, measure them, keep the best."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from compress import progress
-from compress.clock import Clock
+from compress.config.fields import Precision
 from compress.data.splits import Split
 from compress.data.views import Views
-from compress.distill import team
 from compress.errors import InputError, StageError
-from compress.export.editing import Graph
-from compress.export.pixels import taking_floats
-from compress.export.runtime import Classifier, open_session, softmax
+from compress.export.classifier import Classifier
 from compress.export.stage import Exported
+from compress.graph.editing import Graph
+from compress.graph.pixels import taking_floats
+from compress.graph.session import open_session
+from compress.quantize.converter import Converted, Converter
 from compress.quantize.finetune import fine_tune
-from compress.quantize.forms import Converted, Converter, expected_drop
 from compress.quantize.kernels import operator_counts
-from compress.recipe import Precision, Recipe
-from compress.report.accuracy import compare
-from compress.report.schema import Form
+from compress.quantize.options import QuantizeOptions
+from compress.quantize.result import PrecisionResult, QuantizedModel
+from compress.runtime import distributed, progress
+from compress.runtime.clock import Clock
 from compress.targets.target import Target, timed
+from compress.tasks.metrics import compare
 
 SPEED_TIE = 1.03
 FEWEST_QAT_SECONDS = 20
 
 
 @dataclass(frozen=True)
-class Variant:
-    """One form of a model, measured."""
-
-    model: bytes
-    logits: np.ndarray  # on val
-    exact: np.ndarray  # those of the float model
-    form: Form
-
-
-@dataclass
 class Quantizer:
     file: Exported
     views: Views
     val: Split
     target: Target
-    recipe: Recipe
+    options: QuantizeOptions
 
-    def variants(self) -> list[Variant]:
-        wanted = self.recipe.precisions
+    def models(self, keep_all: bool = False) -> list[QuantizedModel]:
+        """Make, time and score each precision. Unless `keep_all`, skip one that cannot win."""
+        wanted = self.options.precisions
         made = self._made([each for each in wanted if each != "int8-weights"])
         mixed = made.get("mixed")
         if mixed and len(made) > 1 and (not mixed.integer_share or mixed == made.get("int8")):
             del made["mixed"]  # At either end it is another form's twin.
-        models = list(dict.fromkeys([self.file.model, *(each.model for each in made.values())]))
-        ms = {m: each.p50 for m, each in zip(models, timed(self.target, models), strict=True)}
-        variants = [self._scored(name, each, ms[each.model]) for name, each in made.items()]
+        files = list(dict.fromkeys([self.file.model, *(each.model for each in made.values())]))
+        ms = {m: each.p50 for m, each in zip(files, timed(self.target, files), strict=True)}
+        models = [self._scored(name, each, ms[each.model]) for name, each in made.items()]
 
         # Once it is loaded, int8-weights is the float graph: it has that timing, and is not worth
-        # making if a faster form will do. A search judges by its own rule, and so needs them all.
+        # making if a faster form will do.
         float_ms = ms[self.file.model]
-        good = (each.form for each in variants if each.form.accurate and self.fits(each.form))
-        beaten = any(SPEED_TIE * form.latency_ms < float_ms for form in good)
-        if "int8-weights" in wanted and (self.recipe.searches or not beaten):
+        good = (each.result for each in models if each.result.accurate and self.fits(each.result))
+        beaten = any(SPEED_TIE * result.latency_ms < float_ms for result in good)
+        if "int8-weights" in wanted and (keep_all or not beaten):
             for name, each in self._made(["int8-weights"]).items():
-                variants.insert(1, self._scored(name, each, float_ms))
-        return variants
+                models.insert(1, self._scored(name, each, float_ms))
+        return models
 
-    def mended(self, variants: list[Variant], clock: Clock) -> Variant | None:
+    def fine_tuned(self, models: list[QuantizedModel], clock: Clock) -> QuantizedModel | None:
         """If only an inaccurate integer form can meet the request, that form after training."""
-        steps = self.recipe.qat_steps
-        wanted = [each for each in variants if self.fits(each.form)] or variants
-        integer = [each for each in wanted if each.form.integer_share]
+        steps = self.options.qat_steps
+        wanted = [each for each in models if self.fits(each.result)] or models
+        integer = [each for each in wanted if each.result.integer_share]
         if not integer or steps == 0:
             return None
-        met = any(each.form.accurate for each in wanted)
+        met = any(each.result.accurate for each in wanted)
         if not steps and (met or clock.left < FEWEST_QAT_SECONDS):
             return None
-        before = min(integer, key=lambda each: each.form.val_drop)
-        graph, form = taking_floats(Graph.read(before.model)), before.form
+        before = min(integer, key=lambda each: each.result.val_drop)
+        graph, result = taking_floats(Graph.read(before.model)), before.result
         try:
             graph, taken = fine_tune(graph, self.file.network, self.views, steps, clock)
         except StageError as error:
-            if steps or team.size() > 1:
+            if steps or distributed.world_size() > 1:
                 raise
-            progress.note(f"The {form.precision} form could not be trained: {error}")
+            progress.note(f"The {result.precision} form could not be trained: {error}")
             return None
-        converted = Converted(self._converter.as_file(graph), form.integer_share, form.float_layers)
-        after = self._scored(form.precision, converted, form.latency_ms, taken)
-        if steps or after.form.val_drop < min(each.form.val_drop for each in wanted):
+        converted = Converted(
+            self._converter.as_file(graph), result.integer_share, result.float_layers
+        )
+        after = self._scored(result.precision, converted, result.latency_ms, taken)
+        if steps or after.result.val_drop < min(each.result.val_drop for each in wanted):
             return after
-        progress.note(f"Training the {form.precision} form did not help, and was undone.")
+        progress.note(f"Training the {result.precision} form did not help, and was undone.")
         return None
 
-    def fits(self, form: Form) -> bool:
-        limits = (form.size_mb, self.recipe.size), (form.latency_ms, self.recipe.latency)
+    def fits(self, result: PrecisionResult) -> bool:
+        limits = (result.size_mb, self.options.size), (result.latency_ms, self.options.latency)
         return all(value <= (limit or math.inf) for value, limit in limits)
 
-    def choose(self, variants: Sequence[Variant]) -> Variant:
-        """The fastest that keeps its accuracy; if limits rule those out, the most accurate."""
-        accurate = [each for each in variants if each.form.accurate]
-        fitting = [each for each in variants if self.fits(each.form)]
-        if both := [each for each in fitting if each.form.accurate]:
-            asked = [each for each in both if each.form.precision == self.recipe.precision]
-            return fastest(asked or both)
+    def choose(
+        self,
+        models: Sequence[QuantizedModel],
+        is_accurate: Callable[[QuantizedModel], bool] = lambda each: each.result.accurate,
+    ) -> QuantizedModel:
+        """Return the fastest accurate model. If the limits rule those out, the most accurate."""
+        accurate = list(filter(is_accurate, models))
+        fitting = [each for each in models if self.fits(each.result)]
+        if both := list(filter(is_accurate, fitting)):
+            asked = [each for each in both if each.result.precision == self.options.precision]
+            return _fastest(asked or both)
         if accurate and not fitting:
-            return fastest(accurate)
-        return min(fitting or variants, key=lambda each: each.form.val_drop)
+            return _fastest(accurate)
+        return min(fitting or models, key=lambda each: each.result.val_drop)
 
     @cached_property
     def _converter(self) -> Converter:
-        recipe = self.recipe
-        images = self.views.split.files[: recipe.calibration_images], self.val.files
-        limits = recipe.quantization_budget, recipe.least_integer_share
+        options = self.options
+        images = self.views.split.files[: options.calibration_images], self.val.files
+        limits = options.budget, options.integer_share
         return Converter(self.file.model, *images, *limits)
 
     def _made(self, precisions: list[Precision]) -> dict[Precision, Converted]:
@@ -126,29 +124,32 @@ class Quantizer:
                 raise
             except Exception as error:  # ONNX Runtime's errors share no narrower base.
                 problem = f"This model cannot run in {precision}: {error}"
-                if self.recipe.precision != "auto":
+                if self.options.precision != "auto":
                     raise StageError(problem) from error
                 progress.note(problem)
         return made
 
     def _scored(
         self, precision: Precision, converted: Converted, ms: float, qat_steps: int = 0
-    ) -> Variant:
+    ) -> QuantizedModel:
         model = converted.model
         logits = original = self._converter.original
         if precision != "float32":
             logits = Classifier(model).logits(self.val.files, f"Scoring {precision} on val")
-        targets, guesses = self.val.targets(self.file.network.labels), logits.argmax(1)
-        agreement = 100 * np.mean(guesses == original.argmax(1))
+        task = self.file.network.task
+        targets = task.targets(self.val)
+        right = task.right(logits, targets)
+        agreement = 100 * task.right(logits, task.answers(original)).mean()
         # Divergence says little of a model whose outputs are no logits; its top-1 still speaks.
-        lost = compare(original.argmax(1) == targets, guesses == targets).low
-        kept = lost <= self.recipe.quantization_budget and agreement >= self.recipe.least_agreement
-        form = Form(
+        lost = compare(task.right(original, targets), right).low
+        kept = lost <= self.options.budget and agreement >= self.options.min_agreement
+        result = PrecisionResult(
             precision=precision,
-            val_top1=100 * np.mean(guesses == targets),
-            val_expected_top1=100 * softmax(logits)[np.arange(len(targets)), targets].mean(),
+            val_top1=100 * right.mean(),
+            val_expected_top1=100
+            * task.probabilities(logits)[np.arange(len(targets)), targets].mean(),
             val_agreement=agreement,
-            val_drop=(drop := expected_drop(logits, original)),
+            val_drop=(drop := task.expected_drop(logits, original)),
             latency_ms=ms,
             size_mb=len(model) / 1e6,
             accurate=kept and drop <= self._converter.allowed,
@@ -157,10 +158,10 @@ class Quantizer:
             operators=operator_counts(model) if converted.integer_share else {},
             qat_steps=qat_steps,
         )
-        return Variant(model, logits, original, form)
+        return QuantizedModel(model, logits, original, result)
 
 
-def fastest(variants: Sequence[Variant]) -> Variant:
+def _fastest(models: Sequence[QuantizedModel]) -> QuantizedModel:
     """Of those within 3% of the best speed, the smallest."""
-    limit = SPEED_TIE * min(variant.form.latency_ms for variant in variants)
-    return min((v for v in variants if v.form.latency_ms <= limit), key=lambda v: v.form.size_mb)
+    limit = SPEED_TIE * min(each.result.latency_ms for each in models)
+    return min((v for v in models if v.result.latency_ms <= limit), key=lambda v: v.result.size_mb)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Mapping
 import numpy as np
 from onnx import TensorProto
 
-from compress.export.editing import Graph, Node
-from compress.quantize.layers import Layer
+from compress.graph.editing import Graph, Node
+from compress.quantize.layers import WeightedNode
 from compress.quantize.mixing import Unit
 from compress.quantize.ranges import Grid
 from compress.quantize.rounding import Rounded
@@ -19,8 +19,8 @@ FLOAT_SHARE = 0.01
 
 def write_quantized(
     source: Graph,
-    layers: Mapping[Node, Layer],
-    rounded: Callable[[Layer, bool], Rounded],
+    layers: Mapping[Node, WeightedNode],
+    rounded: Callable[[WeightedNode, bool], Rounded],
     integers: Collection[Unit] = (),
     grids: Mapping[str, Grid] = {},
 ) -> Graph:
@@ -68,12 +68,12 @@ def write_quantized(
     return graph
 
 
-def _spare_channels(layer: Layer) -> int:
+def _spare_channels(layer: WeightedNode) -> int:
     """A small conv on RGB is a third faster with a fourth channel, which its best kernel needs."""
     return int(layer.groups == 1 and layer.shape[1:] == (3, 3, 3) and layer.shape[0] % 8 == 0)
 
 
-def _store_for_float(graph: Graph, layer: Layer, weights: Rounded) -> None:
+def _store_for_float(graph: Graph, layer: WeightedNode, weights: Rounded) -> None:
     """The runtime folds Cast and Mul as it loads, as it would not DequantizeLinear."""
     name, per_filter = layer.weight, (-1, *[1] * (len(layer.shape) - 1))
     del graph.constants[name]
@@ -84,7 +84,7 @@ def _store_for_float(graph: Graph, layer: Layer, weights: Rounded) -> None:
     _correct_bias(graph, layer, weights)
 
 
-def _store_for_integers(graph: Graph, layer: Layer, weights: Rounded, inputs: Grid) -> None:
+def _store_for_integers(graph: Graph, layer: WeightedNode, weights: Rounded, inputs: Grid) -> None:
     def dequantized(name: str, axis: int, steps: np.ndarray, scale: np.ndarray) -> Node:
         del graph.constants[name]
         graph.constants[f"{name}/q"] = steps
@@ -104,6 +104,6 @@ def _store_for_integers(graph: Graph, layer: Layer, weights: Rounded, inputs: Gr
         dequantized(layer.bias, 0, steps, scale)
 
 
-def _correct_bias(graph: Graph, layer: Layer, weights: Rounded) -> None:
+def _correct_bias(graph: Graph, layer: WeightedNode, weights: Rounded) -> None:
     if layer.bias:
         graph.store(layer.bias, graph.constants[layer.bias] + weights.shift)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from compress.config.recipe import Job, Recipe
 from compress.data.files import has_image_suffix
 from compress.errors import as_text
-from compress.recipe import Job, Recipe
 from compress.report.schema import Report
 
 SEPARATOR = re.escape(os.sep)

@@ -4,10 +4,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from compress.recipe import Precision
-from compress.report.accuracy import Accuracy, Drop
+from compress.config.fields import Precision
+from compress.quantize.result import PrecisionResult
 from compress.targets.target import Conditions
 from compress.targets.timing import Latency
+from compress.tasks.metrics import Accuracy, Drop
 
 Outcome = Literal["proven", "likely", "missed", "no evidence"]
 
@@ -24,24 +25,6 @@ class Stage(Accuracy):
     parameters: int
     macs: int
     parity: float
-
-
-class Form(BaseModel):
-    """One precision of the student, scored on `val`."""
-
-    precision: Precision
-    val_top1: float
-    val_expected_top1: float  # the mean probability given to the true class, in percent
-    val_agreement: float  # with float32's top class, in percent
-    val_drop: float  # the points that it is expected to lose to float32
-    latency_ms: float
-    size_mb: float
-    accurate: bool
-    integer_share: float  # of the MACs
-    float_layers: list[str]  # in a form that has integer ones
-    operators: dict[str, dict[str, int]]  # as the runtime fuses them: integer, float, conversion
-    qat_steps: int
-    chosen: bool = False
 
 
 class Candidate(BaseModel):
@@ -87,7 +70,7 @@ class Report(BaseModel):
     within_budget: bool
     budget: list[Check]
     stages: list[Stage]  # the teacher first, the file that ships last
-    forms: list[Form]
+    forms: list[PrecisionResult]
     candidates: list[Candidate] = []
     conditions: Conditions
     images: dict[str, int]
@@ -99,8 +82,16 @@ class Report(BaseModel):
     seconds: float
 
     @property
-    def form(self) -> Form:
+    def chosen_precision(self) -> PrecisionResult:
         return next(form for form in self.forms if form.chosen)
+
+    @property
+    def student_origin(self) -> str:
+        """A sentence that says whether the shipped model has the user's own architecture."""
+        if not (student := self.recipe.get("student")):
+            return "The model is your own network, compressed."
+        keep = " To keep your own architecture, use `run prune`." * bool(self.candidates)
+        return f"The model is not your network: it was made from {student}.{keep}"
 
     @property
     def summary(self) -> str:

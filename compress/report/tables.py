@@ -3,7 +3,8 @@
 from pathlib import PurePath
 from typing import NamedTuple
 
-from compress.report.schema import Form, Report
+from compress.quantize.result import PrecisionResult
+from compress.report.schema import Report
 from compress.targets.timing import Latency
 
 WORST_CLASSES = 10
@@ -60,18 +61,18 @@ def form_table(report: Report) -> Table:
             f"{form.val_agreement:.1f}",
             f"{form.val_drop:z.2f}",
             *map(figure, (form.latency_ms, form.size_mb)),
-            _outcome(form, report.form),
+            _outcome(form, report.chosen_precision),
         ]
         for form in report.forms
     ]
     return Table(columns, rows)
 
 
-def _name(form: Form) -> str:
+def _name(form: PrecisionResult) -> str:
     return form.precision + " with training" * bool(form.qat_steps)
 
 
-def _outcome(form: Form, kept: Form) -> str:
+def _outcome(form: PrecisionResult, kept: PrecisionResult) -> str:
     if form.chosen:
         return "kept"
     if not form.accurate and form.val_drop > kept.val_drop:
@@ -80,7 +81,7 @@ def _outcome(form: Form, kept: Form) -> str:
 
 
 def precision_line(report: Report) -> str:
-    kept = report.form
+    kept = report.chosen_precision
     others = [
         f"{_name(form)} ({_outcome(form, kept)})" for form in report.forms if form is not kept
     ]
@@ -90,7 +91,7 @@ def precision_line(report: Report) -> str:
 
 
 def operator_table(report: Report) -> Table:
-    kinds = report.form.operators.items()
+    kinds = report.chosen_precision.operators.items()
     rows = [[op, kind, str(count)] for kind, counts in kinds for op, count in counts.items()]
     return Table(["Operator", "Runs as", "Count"], rows)
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from compress import progress
 from compress.errors import InputError
+from compress.runtime import progress
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from compress.search.referee import Verdict
+from compress.search.referee import Score
 
 POINTS_A_DOUBLING = 2.0  # about what halving a small network's latency costs
 LEAST_HOPE = 0.25  # points. One short training that gained nothing does not rule out a long one.
@@ -18,14 +18,14 @@ def merit(drop: float, ms: float) -> float:
     return drop + POINTS_A_DOUBLING * math.log2(ms)
 
 
-class Outcome(IntEnum):
+class Status(IntEnum):
     MET = 0
     MET_WITHOUT_MARGIN = 1
     MISSED = 2
 
 
 class Standing(NamedTuple):
-    verdict: Verdict
+    verdict: Score
     ms: float
     mb: float
 
@@ -51,7 +51,7 @@ class Budget:
         """How many times too slow or too large it is; up to 1, it fits."""
         return max(standing.ms / (self.latency or math.inf), standing.mb / (self.size or math.inf))
 
-    def spare(self, verdict: Verdict, trained_out: bool = True) -> float:
+    def spare(self, verdict: Score, trained_out: bool = True) -> float:
         """Points of accuracy to spare, counting on what more training would bring if it is due."""
         assert self.max_drop is not None
         return self.max_drop - verdict.bound + (0 if trained_out else max(LEAST_HOPE, verdict.hope))
@@ -67,17 +67,17 @@ class Budget:
         # A student can shrink but never grow, so one that is out of reach is no use however fast.
         return (True, -spare) if spare < 0 else (False, merit(-spare, standing.ms))
 
-    def rank(self, standing: Standing) -> tuple[Outcome, float]:
+    def rank(self, standing: Standing) -> tuple[Status, float]:
         """Orders finished models, the best first."""
         verdict = standing.verdict
         if self.limits_cost:
             excess = self.excess(standing)
-            return (Outcome.MET, verdict.drop) if excess <= 1 else (Outcome.MISSED, excess)
+            return (Status.MET, verdict.drop) if excess <= 1 else (Status.MISSED, excess)
         if self.spare(verdict) >= 0:
-            return Outcome.MET, standing.ms
+            return Status.MET, standing.ms
         assert self.max_drop is not None
         close = verdict.drop <= self.max_drop
-        return Outcome.MET_WITHOUT_MARGIN if close else Outcome.MISSED, verdict.drop
+        return Status.MET_WITHOUT_MARGIN if close else Status.MISSED, verdict.drop
 
-    def outcome(self, standing: Standing) -> Outcome:
+    def outcome(self, standing: Standing) -> Status:
         return self.rank(standing)[0]

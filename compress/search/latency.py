@@ -11,14 +11,14 @@ from typing import Self
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from compress.export.graph import OPSET, finish
+from compress.graph.standard import OPSET, finish
 from compress.networks.structure import Layer
 from compress.targets.cpu import Cpu
 from compress.targets.target import Target, timed
 
 
 @dataclass(frozen=True)
-class Conv:
+class ConvShape:
     inputs: int
     filters: int
     kernel: int
@@ -38,7 +38,7 @@ class Conv:
         return self.filters * self.side**2
 
 
-Work = Layer | Conv
+Work = Layer | ConvShape
 
 
 @dataclass(frozen=True)
@@ -79,23 +79,23 @@ def _features(layer: Work) -> np.ndarray:
     return np.array([dense, depthwise, layer.outputs, layer.parameters, 1], dtype=float)
 
 
-def _chains() -> list[list[Conv]]:
+def _chains() -> list[list[ConvShape]]:
     """Plain and inverted-bottleneck stacks, from large early maps to deep late ones."""
     chains = []
     for (side, width), kernel in product([(48, 8), (24, 16), (12, 32), (6, 80), (3, 160)], (3, 5)):
         wide = width * (kernel + 1)
         block = [
-            Conv(width, wide, 1, side),
-            Conv(wide, wide, kernel, side, True),
-            Conv(wide, width, 1, side),
+            ConvShape(width, wide, 1, side),
+            ConvShape(wide, wide, kernel, side, True),
+            ConvShape(wide, width, 1, side),
         ]
         chains.append(3 * block)
     for side, width in [(32, 16), (16, 32), (8, 64), (4, 128), (4, 16)]:
-        chains.append(4 * [Conv(width, width, 3, side)])
-    return [*chains, 4 * [Conv(512, 512, 1, 1)]]
+        chains.append(4 * [ConvShape(width, width, 3, side)])
+    return [*chains, 4 * [ConvShape(512, 512, 1, 1)]]
 
 
-def _graph(chain: list[Conv]) -> bytes:
+def _graph(chain: list[ConvShape]) -> bytes:
     random = np.random.default_rng(0)
     nodes, weights = [], []
     for at, conv in enumerate(chain):

@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from compress import progress
+from compress.config.recipe import Recipe
 from compress.data.views import Views
 from compress.distill.features import forward
 from compress.errors import DownloadError
+from compress.networks.fold import folded
 from compress.networks.network import Network, runs
 from compress.networks.students import load_student, named_student, protected, trainable
-from compress.recipe import Recipe
+from compress.runtime import progress
 from compress.search.latency import LatencyModel
-from compress.search.referee import Verdict
+from compress.search.referee import Score
 from compress.shrink.depth import ended_at
-from compress.shrink.fold import folded
 from compress.shrink.head_fit import probe_views
 
 SIDES = (32, 48, 64, 96, 128, 160, 192, 224, 288, 384)
@@ -95,7 +95,7 @@ def scout(
     network: Network,
     views: Views,
     val: Iterator[Tensor],
-    judge: Callable[[np.ndarray], Verdict],
+    judge: Callable[[np.ndarray], Score],
     latency: LatencyModel,
     fast_enough: float,
 ) -> Start:

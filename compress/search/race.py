@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterator
 from itertools import pairwise
 
-from compress import progress
-from compress.clock import Clock
-from compress.distill import team
 from compress.errors import TargetError
 from compress.networks.teachers import WeakTeacher
+from compress.runtime import distributed, progress
+from compress.runtime.clock import Clock
 from compress.search.budget import FILL, INT8_GAIN, POINTS_A_DOUBLING, Budget
 from compress.search.origins import PROBE_OPTIMISM, Origin, Start, nearest_side
 from compress.search.student import Student
@@ -64,7 +63,9 @@ def race(
         except (OSError, TargetError, WeakTeacher):
             raise
         except Exception as error:  # An unknown architecture can fail in any way.
-            if shop.recipe.student or team.size() > 1:  # The other processes cannot go on.
+            if (
+                shop.recipe.student or distributed.world_size() > 1
+            ):  # The other processes cannot go on.
                 raise
             racers[:] = [racer for racer in racers if racer.origin is not origin]
             shop.students[:] = [each for each in shop.students if each.origin is not origin]
@@ -93,7 +94,7 @@ def _guessed_speed(shop: Workshop, origin: Origin) -> float:
     """Its latency in its best precision, over the latency model's, until that is measured."""
     if origin.network.structure.kinds & SMOOTH:
         return SMOOTH_COST
-    return 1 / INT8_GAIN if "int8" in shop.recipe.precisions or shop.recipe.forces_integers else 1
+    return 1 / INT8_GAIN if shop.recipe.precision == "auto" or shop.recipe.forces_integers else 1
 
 
 def _openings(budget: Budget, racers: list[Student]) -> Iterator[tuple[Origin, int]]:

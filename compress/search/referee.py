@@ -5,14 +5,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from compress.data.splits import Split
-from compress.quantize.forms import expected_drop
-from compress.report.accuracy import Z, balancing_weights, compare
+from compress.tasks.metrics import Z, balancing_weights, compare
+from compress.tasks.task import Task
 
 SHARPNESS = 2  # At 1, a calibrated model's soft error would be half as large again as its error.
 SCALES = np.geomspace(0.1, 30, 48)
 
 
-class Verdict(NamedTuple):
+class Score(NamedTuple):
     top1: float
     error: float  # soft, in percent
     drop: float  # that, less the teacher's
@@ -31,12 +31,12 @@ class Referee:
     def __init__(
         self,
         val: Split,
-        labels: tuple[str, ...],
+        task: Task,
         teacher: np.ndarray,
         margin: float,
         balanced: bool,
     ) -> None:
-        self.targets = val.targets(labels)
+        self.task, self.targets = task, task.targets(val)
         self.weights = balancing_weights(val.names) if balanced else np.full(len(val), 1 / len(val))
         self.margin = margin
         self.teacher = self._soft_right(teacher)
@@ -45,27 +45,27 @@ class Referee:
     def teacher_error(self) -> float:
         return 100 * float(self.weights @ (1 - self.teacher))
 
-    def judge(self, logits: np.ndarray) -> Verdict:
+    def judge(self, logits: np.ndarray) -> Score:
         right = self._soft_right(logits)
         drop = compare(self.teacher, right, self.weights)
-        return Verdict(
+        return Score(
             top1=self._top1(logits),
             error=100 * float(self.weights @ (1 - right)),
             drop=drop.points,
             bound=drop.points + self.margin * (drop.high - drop.points) / Z,
         )
 
-    def judge_rounded(self, logits: np.ndarray, exact: np.ndarray) -> Verdict:
+    def judge_rounded(self, logits: np.ndarray, exact: np.ndarray) -> Score:
         """The verdict on `exact`, and what rounding noise of this size costs on average.
 
         Which close calls the noise happens to turn on val is luck, and would decide between forms.
         """
         scale = self._fitted_scale(exact)
-        cost = expected_drop(scale * logits, scale * exact)
+        cost = self.task.expected_drop(scale * logits, scale * exact)
         return self.judge(exact).worse_by(cost)._replace(top1=self._top1(logits))
 
     def _top1(self, logits: np.ndarray) -> float:
-        return 100 * float(np.mean(logits.argmax(1) == self.targets))
+        return 100 * float(self.task.right(logits, self.targets).mean())
 
     def _soft_right(self, logits: np.ndarray) -> np.ndarray:
         own = logits[np.arange(len(logits)), self.targets]

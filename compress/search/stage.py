@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-from compress import progress
-from compress.clock import Clock
-from compress.parallel import cores
-from compress.quantize.stage import Variant, fastest
-from compress.search.budget import FILL, POINTS_A_DOUBLING, Budget, Outcome
+from compress.quantize.result import QuantizedModel
+from compress.runtime import progress
+from compress.runtime.clock import Clock
+from compress.runtime.parallel import cores
+from compress.search.budget import FILL, POINTS_A_DOUBLING, Budget, Status
 from compress.search.latency import slowness
 from compress.search.origins import Origin
 from compress.search.race import race
@@ -32,7 +32,7 @@ DEEPEST_FIT = 0.25
 
 class Finalist(NamedTuple):
     student: Student
-    variant: Variant
+    variant: QuantizedModel
 
 
 def search(
@@ -40,7 +40,7 @@ def search(
 ) -> Finalist | None:
     trainable = 1e3 * clock.left * cores() / (TRAINING_COST * FEWEST_IMAGES)
     trainable *= slowness(shop.target)
-    trainable *= 1 if shop.device.type == "cpu" else GPU_GAIN
+    trainable *= 1 if shop.trainer.device.type == "cpu" else GPU_GAIN
     most_ms = trainable if shop.budget.limits_cost else min(trainable, teacher_ms / 2)
     racers = race(shop, origins, most_ms, HEAT_SHARE * clock.left, clock.part(RACE_SHARE))
     if not racers:
@@ -49,7 +49,7 @@ def search(
     if shop.budget.limits_cost:
         _fit_and_train(shop, racers[0], clock)
     else:
-        _descend(shop, racers, clock)
+        descend(shop, racers, clock)
         # When time is short, a candidate that needs no training may still beat the teacher.
         for origin in origins:
             if origin.is_ready and not any(_holds(shop.budget, each) for each in shop.students):
@@ -57,7 +57,7 @@ def search(
     return _final(shop)
 
 
-def _descend(shop: Workshop, racers: list[Student], clock: Clock) -> None:
+def descend(shop: Workshop, racers: list[Student], clock: Clock) -> None:
     """Cut as far as the spare accuracy promises; after a miss, train on, or step back."""
     budget = shop.budget
     parent = anchor = racers[0]  # The anchor is the student to step back to.
@@ -113,7 +113,7 @@ def _step_back(missed: Student, anchor: Student) -> float:
 
 
 def _holds(budget: Budget, student: Student) -> bool:
-    return budget.outcome(student.standing) is Outcome.MET
+    return budget.outcome(student.standing) is Status.MET
 
 
 def _affordable_cut(spare: float) -> float:
@@ -148,7 +148,7 @@ def _final(shop: Workshop) -> Finalist:
     """Measure the best by estimate, and the next best too if the measurement disappoints."""
     rank, outcome = shop.budget.rank, shop.budget.outcome
 
-    def best_known(student: Student) -> tuple[Outcome, float]:
+    def best_known(student: Student) -> tuple[Status, float]:
         standings = [shop.standing(variant) for variant in student.variants] or [student.standing]
         return min(map(rank, standings))
 
@@ -158,11 +158,10 @@ def _final(shop: Workshop) -> Finalist:
         Finalist(student, variant) for student in shop.students for variant in student.variants
     ]
     student, best = min(finalists, key=lambda finalist: rank(shop.standing(finalist.variant)))
-    # Among the winner's forms that serve the budget as well, the usual rule decides.
     reached = outcome(shop.standing(best))
-    peers = [
-        variant
-        for variant in student.variants
-        if outcome(shop.standing(variant)) is reached and (variant.form.accurate or variant is best)
-    ]
-    return Finalist(student, fastest(peers))
+
+    def serves_as_well(each: QuantizedModel) -> bool:
+        return outcome(shop.standing(each)) is reached and (each.result.accurate or each is best)
+
+    assert student.file
+    return Finalist(student, shop.quantizer(student.file).choose(student.variants, serves_as_well))

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Self
 
+from compress.config.stages import Round
 from compress.export.stage import Exported
 from compress.networks.network import Network
-from compress.quantize.stage import Variant
-from compress.recipe import Round
+from compress.quantize.result import QuantizedModel
 from compress.search.budget import Standing
 from compress.search.origins import Origin
-from compress.search.referee import Verdict
+from compress.search.referee import Score
 
 BYTES_A_PARAMETER = 1.2  # int8, with scales, biases and the graph
 
@@ -26,15 +26,15 @@ class Student:
     network: Network
     rounds: list[Round]
     losses: list[dict[str, float]]
-    verdict: Verdict
+    verdict: Score
     modelled_ms: float
     file: Exported | None = None  # once it is measured
-    variants: list[Variant] = field(default_factory=list)
+    variants: list[QuantizedModel] = field(default_factory=list)
 
     @classmethod
     def uncut(cls, origin: Origin, ms: float = 0) -> Self:
         """Only to cut others from: it has not been judged."""
-        return cls(origin, origin.network, [], [], Verdict(0, 0, 0, 0), ms)
+        return cls(origin, origin.network, [], [], Score(0, 0, 0, 0), ms)
 
     @property
     def standing(self) -> Standing:

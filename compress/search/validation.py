@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from compress import journal
 from compress.data.source import names_of
 from compress.data.splits import Split
 from compress.networks.network import Network
-from compress.parallel import each_chunk
-from compress.search.referee import Referee, Verdict
+from compress.runtime import step_cache
+from compress.runtime.parallel import each_chunk
+from compress.search.referee import Referee, Score
+from compress.tasks.task import Task
 
 BATCH = 16
 SIZES_KEPT = 3
@@ -23,7 +24,7 @@ ROUGH_IMAGES = 500
 @dataclass
 class Validation:
     images: Split
-    labels: tuple[str, ...]
+    task: Task
     answers: np.ndarray  # the teacher's logits
     margin: float
     balanced: bool
@@ -31,7 +32,7 @@ class Validation:
 
     @cached_property
     def referee(self) -> Referee:
-        return Referee(self.images, self.labels, self.answers, self.margin, self.balanced)
+        return Referee(self.images, self.task, self.answers, self.margin, self.balanced)
 
     @cached_property
     def sample(self) -> "Validation":
@@ -41,8 +42,8 @@ class Validation:
         images = self.images.take(range(ROUGH_IMAGES))
         return replace(self, images=images, answers=self.answers[:ROUGH_IMAGES])
 
-    def judge(self, network: Network) -> Verdict:
-        logits = journal.kept(
+    def judge(self, network: Network) -> Score:
+        logits = step_cache.cached(
             "verdict",
             lambda: [network.identity, names_of(self.images.files)],
             lambda _: torch.cat([network.logits(batch) for batch in self.batches(network)]),

@@ -2,29 +2,28 @@
 
 import math
 from dataclasses import astuple, dataclass, field, replace
+from functools import partial
 from typing import Any
 
-import torch
-
-from compress import journal, progress
-from compress.clock import Clock
+from compress.config.recipe import Recipe
+from compress.config.stages import Round, Shrink
 from compress.data.source import names_of
-from compress.data.views import Views
 from compress.distill.blend import blended
-from compress.distill.stage import distill
-from compress.distill.teacher import Teacher
 from compress.export.stage import Exported, export_checked
 from compress.networks.network import Network, runs
+from compress.networks.plan import Plan
 from compress.networks.teachers import check_lead
-from compress.quantize.stage import Quantizer, Variant
-from compress.recipe import Distill, Recipe, Round, Shrink
+from compress.quantize.options import QuantizeOptions
+from compress.quantize.result import QuantizedModel
+from compress.quantize.stage import Quantizer
+from compress.runtime import progress, step_cache
+from compress.runtime.clock import Clock
 from compress.search.budget import Budget, Standing, merit
 from compress.search.latency import LatencyModel
 from compress.search.origins import Origin, Start, nearest_side, scout
-from compress.search.referee import Verdict
+from compress.search.rounds import RoundTrainer
 from compress.search.student import BYTES_A_PARAMETER, Student
 from compress.search.validation import Validation
-from compress.shrink.plan import Plan
 from compress.shrink.stage import Allowance, shrink
 from compress.targets.target import Target
 
@@ -45,15 +44,12 @@ HALF_WAY, NEARLY_RIGHT = 0.5, 0.6  # If training leaves this share of the errors
 @dataclass
 class Workshop:
     recipe: Recipe
-    options: Distill
+    trainer: RoundTrainer
     budget: Budget
-    original: Network  # the user's teacher
-    teacher: Teacher | None
-    views: Views
+    teacher: Network
     val: Validation
     target: Target
     latency: LatencyModel
-    device: torch.device
     students: list[Student] = field(default_factory=list)
 
     def whole_ms(self, origin: Origin, side: int) -> float:
@@ -63,29 +59,31 @@ class Workshop:
         network, val = origin.network.at(side), self.val.sample
         given = self.latency, self.budget.fast_enough
 
-        def work(_: journal.Step) -> tuple[Any, ...]:
+        def work(_: step_cache.Step) -> tuple[Any, ...]:
             with progress.task(f"Probing {origin} at {side} px"):
                 batches = val.batches(network)
-                return astuple(scout(network, self.views, batches, val.referee.judge, *given))
+                return astuple(
+                    scout(network, self.trainer.views, batches, val.referee.judge, *given)
+                )
 
         def inputs() -> list[object]:
             costs = self.latency.rates.tolist(), self.budget.fast_enough
-            images = names_of(val.images.files), val.images.names, self.views.probed.names
-            return [network.identity, self.views.identity, images, val.balanced, costs]
+            images = names_of(val.images.files), val.images.names, self.trainer.views.probed.names
+            return [network.identity, self.trainer.views.identity, images, val.balanced, costs]
 
         if side not in origin.starts:
-            origin.starts[side] = Start(*journal.kept("probe", inputs, work))
+            origin.starts[side] = Start(*step_cache.cached("probe", inputs, work))
         return origin.starts[side]
 
     def begin(self, origin: Origin, start: Start, most_ms: float, seconds: float) -> Student:
         """A first student of an origin, cut to `most_ms` of modelled latency if it is slower."""
         cut = Shrink(fold_norms=True, resolution=start.side, end=start.end)
         student = self._cut(Student.uncut(origin, start.ms), cut, min(1, most_ms / start.ms))
-        student = self._train(student, Clock(seconds))
+        student = self.train(student, Clock(seconds))
         if not self.recipe.trust_teacher:
             theirs, own = self.val.referee.judge(self.val.answers).top1, student.verdict.top1
             # Three standard errors, for two models that differ on a quarter of the images.
-            check_lead(self.original, theirs, own, doubt=150 / math.sqrt(len(self.val.images)))
+            check_lead(self.teacher, theirs, own, doubt=150 / math.sqrt(len(self.val.images)))
         return student
 
     def unpruned(self, racer: Student) -> Student:
@@ -100,7 +98,7 @@ class Workshop:
     def carry_on(self, student: Student, keep: float, clock: Clock) -> Student:
         """Its successor, cut to the share `keep` of its latency and trained on."""
         if keep == 1:
-            return self._train(self._cut(student, Shrink(), 1), clock)
+            return self.train(self._cut(student, Shrink(), 1), clock)
         pruned = self._cut(student, Shrink(drop=_hollow_gates(student.network)), keep)
         cuts = {pruned: LASTING_AFTER_PRUNING}
         # A smaller input is the other way to the same speed, unless it would overshoot.
@@ -114,7 +112,7 @@ class Workshop:
         def foreseen(cut: Student) -> float:
             return merit(cuts[cut] * (cut.verdict.drop - student.verdict.drop), cut.modelled_ms)
 
-        return self._train(min(cuts, key=foreseen), clock)
+        return self.train(min(cuts, key=foreseen), clock)
 
     def measure(self, student: Student) -> None:
         """Export and time it in each precision, and correct the estimates for its origin."""
@@ -123,7 +121,7 @@ class Workshop:
         student.file = export_checked(
             student.network, self.recipe.input, self.val.images.files, str(student)
         )
-        student.variants = self.quantizer(student.file).variants()
+        student.variants = self.quantizer(student.file).models(keep_all=True)
         plain = student.verdict.drop
         best = min(
             map(self.standing, student.variants),
@@ -133,10 +131,12 @@ class Workshop:
         student.origin.penalty = max(0, best.verdict.drop - plain)
 
     def quantizer(self, file: Exported) -> Quantizer:
-        return Quantizer(file, self.views, self.val.images, self.target, self.recipe)
+        return Quantizer(
+            file, self.trainer.views, self.val.images, self.target, QuantizeOptions.of(self.recipe)
+        )
 
-    def standing(self, variant: Variant) -> Standing:
-        referee, form = self.val.referee, variant.form
+    def standing(self, variant: QuantizedModel) -> Standing:
+        referee, form = self.val.referee, variant.result
         verdict = (
             referee.judge_rounded(variant.logits, variant.exact)
             if form.accurate  # A larger error is more than noise, and must be measured.
@@ -151,41 +151,34 @@ class Workshop:
             allowances.append(Allowance(lambda layer: layer.parameters, most))
         cut = cut.model_copy(update={"depth": keep**DEPTH_POWER, "images": SHRINK_IMAGES})
         with progress.without_notes():  # They would speak of options that the user never set.
-            network, cut = shrink(parent.network, self.views, cut, allowances)
+            network, cut = shrink(parent.network, self.trainer.views, cut, allowances)
         rounds = [*parent.rounds, Round(shrink=cut, steps=0)]
         modelled_ms = self.latency(network.structure.layers)
         return Student(
             parent.origin, network, rounds, parent.losses, self.val.judge(network), modelled_ms
         )
 
-    def _train(self, untrained: Student, clock: Clock) -> Student:
+    def train(self, untrained: Student, clock: Clock) -> Student:
         """Train as hard as the damage calls for: a nearly right network is easily spoilt."""
         *earlier, latest = untrained.rounds
-        full_rate = self.options.learning_rate
+        full_rate = self.trainer.options.learning_rate
         needed = full_rate * min(1, max(GENTLEST, untrained.verdict.drop / GRAVE_DROP))
         rate = max([needed, *(EASING * turn.learning_rate for turn in earlier[-1:] if turn.steps)])
         # Early layers are the slowest to train, and the refit leaves them the least in need of it.
         freeze = FREEZE_GUTTED if untrained.verdict.drop > GUTTED else FREEZE
-        plan = {
-            "learning_rate": round(rate, 6),
-            "freeze": freeze * untrained.network.trained,
-        }
-        trained, _ = distill(
-            self.teacher,
-            untrained.network,
-            self.views,
-            self.options.model_copy(update=plan),
-            clock,
-            self.device,
+        plan = latest.updated(
+            learning_rate=round(rate, 6), freeze=freeze * untrained.network.trained
         )
-        network, verdict, blend = self._best_blend(untrained, trained.network)
-        done = {"steps": len(trained.losses), "blend": blend, **plan}
+        trained, done = self.trainer.train(
+            untrained.network, plan, clock, partial(self.best_blend, untrained)
+        )
+        verdict = self.val.judge(trained.network)
         gained = max(0, untrained.verdict.drop - verdict.drop)
         hope = HOPE * gained * math.sqrt(HEAT_STEPS / len(trained.losses))
         student = replace(
             untrained,
-            network=network,
-            rounds=[*earlier, latest.model_copy(update=done)],
+            network=trained.network,
+            rounds=[*earlier, done],
             losses=untrained.losses + trained.losses,
             verdict=verdict._replace(hope=hope),
         )
@@ -199,13 +192,13 @@ class Workshop:
         )
         return student
 
-    def _best_blend(self, untrained: Student, trained: Network) -> tuple[Network, Verdict, float]:
-        verdict = self.val.judge(trained)
-        if verdict.error > NEARLY_RIGHT * untrained.verdict.error:
-            between = blended(untrained.network, trained, HALF_WAY)
-            if (other := self.val.judge(between)).error < verdict.error:
-                return between, other, HALF_WAY
-        return trained, verdict, 1
+    def best_blend(self, untrained: Student, trained: Network) -> float:
+        """Return the share of training's change to keep: all, or half if that scores better."""
+        error = self.val.judge(trained).error
+        if error <= NEARLY_RIGHT * untrained.verdict.error:
+            return 1
+        between = blended(untrained.network, trained, HALF_WAY)
+        return HALF_WAY if self.val.judge(between).error < error else 1
 
 
 def _hollow_gates(network: Network) -> list[str]:
@@ -215,5 +208,5 @@ def _hollow_gates(network: Network) -> list[str]:
         gate
         for gate in structure.gates
         if any(layer.outputs <= Shrink().align for layer in structure.within(gate))
-        and runs(network.cut(Plan(drop=[gate])))
+        and runs(network.with_plan(Plan(drop=[gate])))
     ]

@@ -4,22 +4,21 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from torch import Tensor
-from torch.nn import functional as F
 
-from compress import journal
 from compress.networks.network import Network, runs
+from compress.networks.plan import Plan
 from compress.networks.structure import Layer
+from compress.runtime import step_cache
 from compress.shrink.importance import TEMPERATURE
-from compress.shrink.plan import Plan
 
 
 def removable_blocks(network: Network) -> list[str]:
     """The blocks and gates whose parent can call something plain in their place."""
     found = *network.structure.blocks, *network.structure.gates
     names = [name for name in found if not network.protects(name)]
-    if runs(network.cut(Plan(drop=names))):
+    if runs(network.with_plan(Plan(drop=names))):
         return names
-    return [name for name in names if runs(network.cut(Plan(drop=[name])))]
+    return [name for name in names if runs(network.with_plan(Plan(drop=[name])))]
 
 
 def dropping(network: Network, blocks: list[str]) -> Plan:
@@ -33,17 +32,16 @@ def rank_blocks(
 ) -> list[str]:
     """Blocks in the order to remove them: least divergence for what they cost."""
 
-    def answers(model: Network) -> Tensor:
-        return (model.logits(images) / TEMPERATURE).log_softmax(1)
-
-    whole = journal.part("answers", lambda: answers(network))
+    whole = step_cache.part("logits", lambda: network.logits(images))
 
     def price(block: str) -> float:
-        without = answers(network.cut(dropping(network, [block])))
-        divergence = F.kl_div(without, whole, reduction="batchmean", log_target=True).item()
+        without = network.with_plan(dropping(network, [block])).logits(images)
+        divergence = network.task.divergence(without, whole, TEMPERATURE).item()
         return divergence / (1e-12 + sum(map(cost, network.structure.within(block))))
 
-    return sorted(blocks, key=lambda block: journal.part(f"without {block}", lambda: price(block)))
+    return sorted(
+        blocks, key=lambda block: step_cache.part(f"without {block}", lambda: price(block))
+    )
 
 
 def ended_at(network: Network, exit: str) -> Network | None:
@@ -54,5 +52,5 @@ def ended_at(network: Network, exit: str) -> Network | None:
         return None
     if network.protects(head, *structure.exits[exit]):
         return None
-    ended = network.cut(Plan(drop=structure.exits[exit], inputs={head: list(range(width))}))
+    ended = network.with_plan(Plan(drop=structure.exits[exit], inputs={head: list(range(width))}))
     return replace(ended, blank_head=True) if runs(ended) else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from compress.shrink.plan import Plan
+from compress.networks.plan import Plan
 
 
 @dataclass(frozen=True)

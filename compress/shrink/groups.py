@@ -14,12 +14,12 @@ import torch_pruning as tp
 from torch import Tensor, nn
 
 from compress.networks.network import Network
+from compress.networks.plan import Channelwise, is_depthwise, sharing_tensors
 from compress.networks.structure import Weighted
 from compress.networks.trace import hooked
 from compress.shrink.attention import head_groups
 from compress.shrink.group import Axis, Group, plan_for
 from compress.shrink.grouped_convs import by_whole_groups
-from compress.shrink.plan import Channelwise, is_depthwise, sharing_tensors
 
 UNTRACED = "Torch-Pruning cannot trace what follows it"
 

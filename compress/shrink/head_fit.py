@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from compress.data.splits import NO_TARGET
 from compress.data.views import Views
 from compress.networks.head import head_of
 from compress.networks.network import Network
+from compress.tasks.task import NO_TARGET
 
 PROBE_IMAGES = 640
 
@@ -22,7 +22,7 @@ def probe_count(network: Network, views: Views) -> int:
 
 def probe_views(network: Network, views: Views) -> tuple[Tensor, Tensor]:
     """The views that a head is fitted on, and their labels."""
-    labels = views.probed.take(range(probe_count(network, views))).targets(network.labels)
+    labels = network.task.targets(views.probed.take(range(probe_count(network, views))))
     chosen = np.flatnonzero(labels != NO_TARGET)
     return torch.from_numpy(chosen), torch.from_numpy(labels[chosen])
 
@@ -51,7 +51,7 @@ def fit_head(network: Network, views: Views) -> Network:
 
     def loss() -> Any:
         solver.zero_grad()
-        fit = F.cross_entropy(F.linear(features, weight, bias), labels, reduction="sum")
+        fit = network.task.label_loss(F.linear(features, weight, bias), labels)
         total = (fit + 0.02 * (weight.square().sum() + bias.square().sum())) / len(labels)
         total.backward()
         return total

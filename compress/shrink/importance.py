@@ -38,13 +38,10 @@ def channel_importance(
     with hooked(network.module, readers, gate, before=True), torch.enable_grad():
         for batch in images.split(16) if groups else ():
             gates.clear()
-            log_p = (network.module(batch) / TEMPERATURE).log_softmax(1)
-            # The square of this direction's gradient is, on average, the Fisher information.
-            direction = (
-                log_p.detach().exp().sqrt() * torch.randn(log_p.shape, generator=random).sign()
-            )
+            softened = network.module(batch) / TEMPERATURE
+            direction = network.task.fisher_direction(softened, random)
             gradients = torch.autograd.grad(
-                log_p, list(gates.values()), direction, materialize_grads=True
+                softened, list(gates.values()), direction, materialize_grads=True
             )
             slopes = dict(zip(gates, gradients, strict=True))
             for group in groups:

@@ -6,20 +6,20 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from compress import journal, progress
+from compress.config.stages import Shrink
 from compress.data.views import Views
 from compress.errors import InputError, did_you_mean
-from compress.networks.kept import pack, unpack
+from compress.networks.fold import folded
 from compress.networks.network import Network, runs
+from compress.networks.packing import pack, unpack
+from compress.networks.plan import Plan
 from compress.networks.structure import Layer
-from compress.recipe import Shrink
+from compress.runtime import progress, step_cache
 from compress.shrink.depth import dropping, ended_at, rank_blocks, removable_blocks
-from compress.shrink.fold import folded
 from compress.shrink.group import plan_for
 from compress.shrink.groups import find_groups
 from compress.shrink.head_fit import PROBE_IMAGES, fit_head
 from compress.shrink.importance import channel_importance
-from compress.shrink.plan import Plan
 from compress.shrink.refit import record_targets, refit
 from compress.shrink.width import Limit, aligned, best_channels, layerwise_cost, narrow
 
@@ -52,11 +52,11 @@ def shrink(
             limits,
         ]
 
-    def work(_: journal.Step) -> tuple[dict[str, Any], str]:
+    def work(_: step_cache.Step) -> tuple[dict[str, Any], str]:
         student, explicit = _shrink(network, views, options, allowances)
         return pack(student, network), explicit.model_dump_json()
 
-    packed, explicit = journal.kept("shrink", inputs, work)
+    packed, explicit = step_cache.cached("shrink", inputs, work)
     return unpack(packed, network), Shrink.model_validate_json(explicit)
 
 
@@ -78,9 +78,9 @@ def _shrink(
         update(0.2)
         allowances = [*allowances, *_shares(network, options)]
         shallow = dropping(original, drop)
-        plan, widths = _choose_channels(original.cut(shallow), options, allowances, images)
+        plan, widths = _choose_channels(original.with_plan(shallow), options, allowances, images)
         update(0.6)
-        student = original.cut(plan.model_copy(update={"drop": shallow.drop}))
+        student = original.with_plan(plan.model_copy(update={"drop": shallow.drop}))
         if options.refit and (drop or widths):
             student = refit(student, record_targets(original, images), images)
     explicit = Shrink(
@@ -183,7 +183,7 @@ def _choose_channels(
             most = least + most / full * (full - least)
         limits.append(Limit(cost, most))
 
-    scores = journal.part("importance", lambda: channel_importance(network, groups, images))
+    scores = step_cache.part("importance", lambda: channel_importance(network, groups, images))
     widths = {g.name: aligned(g, options.width, options.align) for g in groups} | options.widths
     free = [group for group in groups if group.name not in options.widths]
     widths = narrow(free, scores, widths, limits, options.align)

@@ -30,8 +30,8 @@ COMPARED = 4096  # outputs sent back to be checked, as page/agent.mjs does
 DECIDING = "avx2", "avx512f", "avx_vnni", "avx512_vnni", "asimddp", "i8mm"  # for integer kernels
 
 
-def session_options(threads: int, options: Any = None) -> Any:
-    options = options or ort.SessionOptions()
+def session_options(threads: int) -> Any:
+    options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # Errors reach us as exceptions.
     # An idle session's spinning threads would slow the session whose turn it is.

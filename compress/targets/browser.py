@@ -16,8 +16,8 @@ from typing import Any
 
 import segno
 
-from compress import progress
 from compress.errors import InputError, TargetError
+from compress.runtime import progress
 from compress.targets.target import Target
 from compress.targets.web_runtime import FILES, web_runtime
 
@@ -33,7 +33,7 @@ class Browser(Target):
     """Its name is `browser`, then `:lan` to be reached from the local network, then any `:port`."""
 
     def request(self, do: str, **arguments: Any) -> Any:
-        server = self._server
+        server = self.server
         server.ask(do, **arguments)
         patience = ANSWER_SECONDS + len(server.request) / SLOWEST_LINK
         try:
@@ -46,7 +46,7 @@ class Browser(Target):
             ) from None
 
     def close(self) -> None:
-        if server := vars(self).pop("_server", None):
+        if server := vars(self).pop("server", None):
             server.ask("finish")
             with suppress(Empty):
                 server.answers.get(timeout=1 if server.page else 0)
@@ -54,7 +54,7 @@ class Browser(Target):
             server.server_close()
 
     @cached_property
-    def _server(self) -> "Server":
+    def server(self) -> "Server":
         if not (address := ADDRESS.fullmatch(self.name)) or int(address["port"] or 0) > 65535:
             raise InputError(f"Write {self.name!r} as browser, browser:lan or browser:lan:PORT.")
         host = _lan_address() if address["lan"] else "127.0.0.1"

@@ -12,7 +12,7 @@ from typing import Any
 import onnxruntime as ort
 
 from compress.errors import as_text
-from compress.export.runtime import open_session
+from compress.graph.session import open_session
 from compress.targets.agent import Agent
 from compress.targets.feed import noise_for
 from compress.targets.piped import Piped

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from compress.config.recipe import TARGET_FORMS
 from compress.errors import InputError
-from compress.recipe import TARGET_FORMS
 from compress.targets.cpu import Cpu
 from compress.targets.ssh import Ssh
 from compress.targets.target import Target

@@ -25,7 +25,7 @@ class Piped(Target):
         return f"The process that timed the model stopped with status {status}. {complaint}"
 
     def request(self, do: str, **arguments: Any) -> Any:
-        process, complaints = self._started
+        process, complaints = self.connection
         assert process.stdin and process.stdout
         with suppress(BrokenPipeError):
             process.stdin.write(json.dumps({"do": do, **arguments}).encode() + b"\n")
@@ -40,7 +40,7 @@ class Piped(Target):
 
     def close(self) -> None:
         """The agent ends with its input."""
-        if started := vars(self).pop("_started", None):
+        if started := vars(self).pop("connection", None):
             process, complaints = started
             with complaints, process.stdout, suppress(BrokenPipeError, subprocess.TimeoutExpired):
                 process.stdin.close()
@@ -49,7 +49,7 @@ class Piped(Target):
             process.wait()
 
     @cached_property
-    def _started(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+    def connection(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
         source = Path(agent.__file__).read_bytes()
         command = self.command(f"import sys; exec(sys.stdin.buffer.read({len(source)}))")
         complaints = TemporaryFile()  # noqa: SIM115 (`close` closes it)

@@ -10,9 +10,9 @@ from typing import Annotated, Any, Self, TypeVar
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError, field_serializer
 
-from compress import journal
 from compress.errors import InputError, StageError, TargetError, UnusedProviderError, some
-from compress.export.runtime import computes_in_integers, open_session
+from compress.graph.session import computes_in_integers, open_session
+from compress.runtime import step_cache
 from compress.targets.agent import COMPARED, CPU_PROVIDER, encoded
 from compress.targets.feed import noise_for
 from compress.targets.timing import BURST, Latency, time_in_turns
@@ -20,15 +20,15 @@ from compress.targets.timing import BURST, Latency, time_in_turns
 Model = bytes | Path
 Answer = TypeVar("Answer", bound=BaseModel)
 Duration = Annotated[float, Field(ge=0, lt=1e7)]
-Text = Annotated[str, Field(max_length=400, pattern=r"^[^\x00-\x1f]*$")]
+ShortText = Annotated[str, Field(max_length=400, pattern=r"^[^\x00-\x1f]*$")]
 # Of the largest output. A rounding that falls the other way spreads through an integer graph.
 FLOAT_TOLERANCE, INTEGER_TOLERANCE = 0.02, 0.25
 
 
-class Description(BaseModel):
-    hardware: Text
-    runtime: Text
-    providers: list[Text]
+class TargetInfo(BaseModel):
+    hardware: ShortText
+    runtime: ShortText
+    providers: list[ShortText]
 
 
 class Loaded(BaseModel):
@@ -98,8 +98,8 @@ class Target(ABC):
         self.close()
 
     @cached_property
-    def description(self) -> Description:
-        return self._ask(Description, "describe")
+    def description(self) -> TargetInfo:
+        return self._ask(TargetInfo, "describe")
 
     def conditions(self) -> Conditions:
         found = self.description
@@ -182,7 +182,7 @@ class Target(ABC):
 
 def timed(target: Target, models: Sequence[bytes]) -> list[Latency]:
     """A measurement that choices rest on, and that a resumed run must therefore find again."""
-    found = journal.kept(
+    found = step_cache.cached(
         "timing",
         lambda: [target.conditions(), *models],
         lambda _: [latency.model_dump() for latency in target.measure(models)],

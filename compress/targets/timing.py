@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
-from compress import progress
+from compress.runtime import progress
 
 BURST = 5
 SAMPLES = 100  # enough for a 99th percentile

@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 
 from platformdirs import user_cache_path
 
-from compress import progress
 from compress.errors import InputError
+from compress.runtime import progress
 
 VERSION = "1.31.1"
 FILES = "ort.wasm.min.mjs", "ort-wasm-simd-threaded.mjs", "ort-wasm-simd-threaded.wasm"

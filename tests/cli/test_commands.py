@@ -135,3 +135,10 @@ def test_eval_takes_the_flags_for_data(command, teacher_folder, photos, tmp_path
 
 def test_version(command):
     assert command("--version")[:2] == (0, f"{metadata.version('edge-compress')}\n")
+
+
+def test_the_help_of_run_starts_with_the_budgets_and_ends_with_examples(command):
+    _, out, _ = command("run", "--help")
+    flags = [line.split()[0] for line in out.splitlines() if line.startswith("  --")]
+    assert flags[:2] == ["--max-drop", "--min-agreement"] and flags[-1] == "--set"
+    assert out.count("edge-compress run ") >= 2 and "Budgets:" in out

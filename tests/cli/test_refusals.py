@@ -8,8 +8,8 @@ from compress.models import ARCHITECTURES
 
 import compress
 from compress import InputError
+from compress.commands import preflight
 from compress.errors import as_text
-from compress.pipeline import preflight
 
 REFUSALS = {
     "run --teacher timm:resnet81 --data d": "timm has no model 'resnet81'. Did you mean 'resnet",

@@ -6,10 +6,12 @@ from collections import Counter
 import pytest
 from support import write_images
 
-from compress import InputError, progress
+from compress.tasks.classification import Classification
+from compress import InputError
 from compress.data import checks
 from compress.data.read import read_data
 from compress.data.splits import Split
+from compress.runtime import progress
 
 
 @pytest.fixture
@@ -24,7 +26,7 @@ def test_classes_are_matched_by_name_when_val_lacks_one(tmp_path):
     write_images(tmp_path / "TEST", 2, ["1", "2", "10"], seed=2)
     data = read_data(tmp_path)
     assert data.classes == ["1", "10", "2"]
-    assert data.val.targets(data.classes).tolist() == [0, 0, 2, 2]
+    assert Classification(tuple(data.classes)).targets(data.val).tolist() == [0, 0, 2, 2]
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from compress import InputError, progress
+from compress import InputError
 from compress.config.data import DataOptions
 from compress.data.hints import Fit, Hints, fit_to_names
 from compress.data.listing import list_data
+from compress.runtime import progress
 
 PETS = ["cat", "dog"] * 6
 GROCERIES = ["Fruit/Apple/Gala", "Fruit/Apple/Pink-Lady", "Fruit/Banana", "Veg/Leek"]

@@ -2,10 +2,10 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+from compress.config.stages import Augment
 from compress.data.decode import decode
 from compress.data.preprocess import Preprocess
 from compress.data.views import Views
-from compress.recipe import Augment
 
 PREPROCESS = Preprocess(resize=36, size=(32, 32))
 

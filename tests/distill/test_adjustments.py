@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from support import head, network_of, unit
 from torch import nn
 
-from compress.clock import Clock
+from compress.config.stages import Distill
 from compress.distill.adjustments import adjusted, adjustments_for
 from compress.distill.muon import orthogonalised
 from compress.distill.stage import distill
-from compress.recipe import Distill
-from compress.shrink.fold import folded
+from compress.networks.fold import folded
+from compress.runtime.clock import Clock
 
 
 def folded_student():
@@ -30,7 +30,7 @@ def test_what_a_folded_student_learns_ends_up_in_its_own_weights(views):
     student = train(folded_student(), views, 100).network
     unseen = np.arange(50 * len(views), 51 * len(views))
     guesses = student.logits(student.render(views, unseen)).argmax(1).numpy()
-    assert (guesses == views.split.targets(student.labels)).mean() > 0.9
+    assert (guesses == student.task.targets(views.split)).mean() > 0.9
 
 
 def test_training_does_not_depend_on_how_layers_share_their_scale(views):

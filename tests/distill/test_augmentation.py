@@ -6,15 +6,16 @@ from support import TINY
 from torch import nn
 
 import compress
-from compress import journal, progress
+from compress.commands.demo import SHIPPED
+from compress.config.model import ModelOptions
+from compress.config.stages import Augment
 from compress.data.preprocess import Preprocess
 from compress.data.splits import Split
 from compress.distill.augmentation import checked_augment
 from compress.distill.probe import fit_probe
-from compress.networks.load import load
+from compress.networks.loading.load import load
 from compress.networks.network import Network
-from compress.pipeline.demo import SHIPPED
-from compress.recipe import Augment, ModelOptions
+from compress.runtime import progress, step_cache
 
 FRAMING = Preprocess(resize=32, size=(32, 32))
 Y, X = np.mgrid[:32, :32] - 15.5
@@ -63,7 +64,10 @@ def test_sizes_turn_the_crop_off_and_a_resumed_run_remembers(tmp_path):
     train = written(tmp_path, {str(r): noisy(np.hypot(X, Y) < r, 20) for r in (6, 7.5, 9)})
     probe = fit_probe(train, FRAMING, 0)
     for images in (train, Split([], [])):  # The second time, no image is read.
-        with journal.keeping(tmp_path / ".work", "images", None), progress.taking_notes() as notes:
+        with (
+            step_cache.caching(tmp_path / ".work", "images", None),
+            progress.taking_notes() as notes,
+        ):
             assert checked_augment(probe, images, Augment(), 0) == Augment(flip=True, crop=1)
         assert "augment.crop was turned off" in notes[0]
 

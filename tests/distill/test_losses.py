@@ -2,27 +2,36 @@
 
 from functools import partial
 from math import log, sqrt
+from pkgutil import iter_modules
 
 import numpy as np
 import pytest
 import torch
 from pytest import approx
+from support import TASK
 
-from compress.distill.features import Outputs
-from compress.distill.losses.feature_maps import FeatureMapLoss
-from compress.distill.losses.kd import soft_target_loss
-from compress.distill.losses.logits import logit_loss
-from compress.distill.losses.pooled_features import PooledFeatureLoss
-from compress.distill.losses.sp import similarity_loss
+from compress.config.loader import load_recipe
+from compress.config.stages import Distill, Loss
+from compress.distill import losses
+from compress.distill.losses import Need, Outputs, needs_of, term_named
 from compress.distill.objective import Objective
-from compress.pipeline.recipes import load_recipe
+from compress.distill.stage import prepare_teacher
+from compress.runtime.clock import Clock
+
+
+def term(name, student, teacher, temperature=4):
+    return term_named(name)(TASK, Distill(temperature=temperature), student, teacher)
+
+
+def value(name, student, teacher, temperature=4):
+    return term(name, student, teacher, temperature)(student, teacher)
 
 
 def test_kd():
     # At T = 2 the first row has p = (3/4, 1/4) and q = (1/2, 1/2); the second row agrees.
     teacher, student = torch.tensor([[2 * log(3), 0], [1, 5]]), torch.tensor([[7.0, 7], [0, 4]])
     divergence = 3 / 4 * log(3 / 2) + 1 / 4 * log(1 / 2)
-    assert soft_target_loss(student, teacher, 2).item() == approx(4 * divergence / 2, rel=1e-5)
+    assert value("kd", student, teacher, 2).item() == approx(4 * divergence / 2, rel=1e-5)
 
 
 def test_sp_normalises_rows_by_l2():
@@ -30,25 +39,25 @@ def test_sp_normalises_rows_by_l2():
     teacher = torch.tensor([[3.0, 0, 0], [0, 0, 2]]).view(2, 3, 1, 1)
     student = torch.tensor([[1.0, 0], [1, 1]]).view(2, 1, 1, 2)
     squares = (1 - 1 / sqrt(2)) ** 2 + 1 / 2 + 1 / 5 + (1 - 2 / sqrt(5)) ** 2
-    assert similarity_loss(student, teacher).item() == approx(squares / 4)
+    assert value("sp", student, teacher).item() == approx(squares / 4)
 
 
 def test_sp_is_finite_under_autocast():
     ones = torch.ones(2, 64, 56, 56)
     with torch.autocast("cpu", torch.float16):
-        assert similarity_loss(ones, 2 * ones).item() == approx(0, abs=1e-10)
+        assert value("sp", ones, 2 * ones).item() == approx(0, abs=1e-10)
 
 
 def test_maps_of_one_shape_are_compared_directly():
     student, teacher = torch.tensor([[1.0, 2, 3, 4], [1, 0, 3, 8]]).view(2, 1, 2, 1, 2)
-    loss = FeatureMapLoss(student, teacher)
+    loss = term("feature_maps", student, teacher)
     assert loss(student, teacher).item() == (0 + 4 + 0 + 16) / 4
     assert not list(loss.parameters())
 
 
 def test_other_maps_are_adapted_and_resized():
     student, teacher = torch.full((1, 1, 1, 1), 3.0), torch.arange(8.0).view(1, 2, 2, 2)
-    loss = FeatureMapLoss(student, teacher)
+    loss = term("feature_maps", student, teacher)
     with torch.no_grad():
         loss.adapter.weight.copy_(torch.tensor([1.0, 2]).view(2, 1, 1, 1))
         loss.adapter.bias.zero_()
@@ -59,7 +68,7 @@ def test_other_maps_are_adapted_and_resized():
 @pytest.mark.parametrize("scale", [0.1, 100])
 def test_pooled_features_start_at_the_teachers_variance_whatever_its_scale(scale):
     student, teacher = torch.randn(10, 4, 3, 3), scale * torch.randn(10, 6, 5, 5)
-    assert PooledFeatureLoss(student, teacher)(student, teacher).item() == approx(9 / 10, rel=1e-3)
+    assert value("pooled_features", student, teacher).item() == approx(9 / 10, rel=1e-3)
 
 
 @pytest.mark.parametrize("name", ["kd", "sp", "bckd"])
@@ -87,7 +96,7 @@ def test_a_recipe_is_its_formula(name):
         for logits, maps in ((z, f_s), (v, f_t))
     )
     options = load_recipe(name, {"teacher": "any", "data": "any"}).distill
-    terms = Objective(options, student, teacher)(student, teacher, torch.tensor(y))
+    terms = Objective(TASK, options, *(batch := (student, teacher, torch.tensor(y))))(*batch)
     assert sum(terms.values()).item() == approx(expected[name], rel=1e-5)
 
 
@@ -99,22 +108,37 @@ def slope(loss, logits):
 
 def test_kd_tends_to_logit_matching_at_a_high_temperature():
     student, teacher = 3 * torch.randn(2, 6, 10) + 5
-    matching = slope(lambda z: logit_loss(z, teacher), student)
+    matching = slope(lambda z: value("logits", z, teacher), student)
     gaps = [
         (
-            10 * slope(partial(soft_target_loss, teacher=teacher, temperature=t), student)
+            10 * slope(partial(value, "kd", teacher=teacher, temperature=t), student)
             - matching
         ).norm()
         for t in (2, 20, 500)
     ]
     assert gaps == sorted(gaps, reverse=True) and gaps[-1] < 0.02 * matching.norm()
-    assert logit_loss(torch.tensor([[4.0, 6]]), torch.tensor([[2.0, 0]])) == 4
+    assert value("logits", torch.tensor([[4.0, 6]]), torch.tensor([[2.0, 0]])) == 4
 
 
 def test_the_soft_gradient_keeps_its_size_as_the_temperature_changes():
     student, teacher = torch.randn(2, 64, 10)
     sizes = [
-        slope(partial(soft_target_loss, teacher=teacher, temperature=t), student).norm()
+        slope(partial(value, "kd", teacher=teacher, temperature=t), student).norm()
         for t in (2, 4, 16, 64)
     ]
     assert max(sizes) < 1.15 * min(sizes)
+
+
+def test_each_file_is_one_term_of_the_schema():
+    assert {each.name for each in iter_modules(losses.__path__)} == set(Loss.model_fields)
+
+
+@pytest.mark.parametrize("name", Loss.model_fields)
+def test_the_teacher_gives_each_term_what_it_declares(name, teacher, views):
+    options = Distill(loss={name: 1}, views=0)
+    (need,) = needs_of(options.loss)
+    source = prepare_teacher(teacher, views, options, Clock())
+    features = source.share(np.arange(4), torch.device("cpu")).features if source else None
+    sides = features and [each.shape[-1] for each in features]
+    expected = {Need.LABELS: None, Need.LOGITS: [], Need.POOLED_FEATURES: [1], Need.FEATURE_MAPS: [8]}
+    assert sides == expected[need]

@@ -10,16 +10,16 @@ from support import head, network_of, tiny, unit
 from torch import nn
 
 from compress import InputError
-from compress.clock import Clock
+from compress.config.stages import Distill, Shrink
 from compress.distill import stage
-from compress.distill import teacher as teacher_module
+from compress.distill import teacher_outputs as teacher_module
 from compress.distill.features import feature_layers, forward
 from compress.distill.norms import recentre_norms
 from compress.distill.schedule import Schedule, batches
-from compress.distill.teacher import Teacher
+from compress.distill.teacher_outputs import TeacherOutputs
 from compress.errors import StageError
 from compress.networks.head import with_new_head
-from compress.recipe import Distill, Shrink
+from compress.runtime.clock import Clock
 from compress.shrink.head_fit import fit_head
 from compress.shrink.stage import shrink
 
@@ -36,7 +36,7 @@ def pair_layers(teacher, student, options):
 def accuracy(network, views):
     unseen = np.arange(50 * len(views), 51 * len(views))
     guesses = network.logits(views.render(unseen, network.preprocess)).argmax(1).numpy()
-    return (guesses == views.split.targets(network.labels)).mean()
+    return (guesses == network.task.targets(views.split)).mean()
 
 
 def test_a_student_learns_from_the_teacher_alone(teacher, views):
@@ -66,7 +66,7 @@ def test_the_teacher_is_never_changed_even_as_its_own_student(views, cached):
 
 
 def test_a_cached_output_belongs_to_that_very_view(teacher, views):
-    source = Teacher(teacher, views, ["3"], pooled=False)
+    source = TeacherOutputs(teacher, views, ["3"], pooled=False)
     source.cache(3 * len(views) + 7, Clock())
     for batch in islice(batches(len(views), source.cached, 8, seed=1), 0, 60, 6):
         fresh = forward(teacher.module, views.render(batch, teacher.preprocess), ["3"])

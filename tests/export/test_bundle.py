@@ -13,10 +13,11 @@ from torch import nn
 import compress
 from compress import InputError
 from compress.data.preprocess import Preprocess
-from compress.export.graph import export
+from compress.export.classifier import Classifier
+from compress.export.convert import export
 from compress.export.mobile import oldest_runtime
-from compress.export.runtime import Classifier, open_session
-from compress.quantize.forms import Converter
+from compress.graph.session import open_session
+from compress.quantize.converter import Converter
 from compress.targets.web_runtime import web_runtime
 
 FRAMINGS = {

@@ -10,8 +10,8 @@ from torch import nn
 from compress import InputError
 from compress.data.preprocess import Preprocess
 from compress.errors import StageError
-from compress.export.graph import export
-from compress.export.runtime import Classifier
+from compress.export.classifier import Classifier
+from compress.export.convert import export
 from compress.export.stage import check_parity, export_checked
 from compress.networks.network import Network
 

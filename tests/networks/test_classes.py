@@ -9,11 +9,11 @@ from support import head, network_of, unit
 from torch import nn
 
 from compress import InputError
+from compress.config.model import ModelOptions
 from compress.networks.classes import check_answers, require_classes
-from compress.networks.load import load
+from compress.networks.loading.load import load
 from compress.networks.students import with_labels
 from compress.networks.teachers import check_guesses
-from compress.recipe import ModelOptions
 
 
 @pytest.fixture

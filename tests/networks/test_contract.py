@@ -12,15 +12,17 @@ from support import head, unit
 from torch import nn
 
 import compress
-from compress import InputError, progress
+from compress.tasks.classification import Classification
+from compress import InputError
 from compress.config.model import ModelOptions
+from compress.config.recipe import Recipe
 from compress.data.read import read_data
-from compress.export.runtime import Classifier
-from compress.networks.contract import Contract
-from compress.networks.load import load
-from compress.networks.own import lending
+from compress.export.classifier import Classifier
+from compress.networks.contract.parts import Contract
+from compress.networks.loading.load import load
+from compress.networks.loading.user_code import registered_modules
 from compress.networks.teachers import WeakTeacher, check_lead, load_teacher
-from compress.recipe import Recipe
+from compress.runtime import progress
 
 SMALL = f"{__file__}:small"
 NAMES = ["blue coarse", "blue fine", "red coarse", "red fine"]
@@ -60,7 +62,7 @@ def as_trained(split, gain=1):
         Image.open(file).resize((32, 32), Image.Resampling.BILINEAR) for file in split.files
     ]
     images = gain * torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2).flip(1) / 255
-    return images.contiguous(), torch.from_numpy(split.targets(NAMES))
+    return images.contiguous(), torch.from_numpy(Classification(tuple(NAMES)).targets(split))
 
 
 def trained(module, split, gain=1):
@@ -196,7 +198,7 @@ def test_two_swapped_outputs_among_forty_are_named_with_the_order_that_fits(tmp_
     colours[3], colours[4] = colours[4], colours[3]
     flags = {"input_size": 8, "mean": "0,0,0", "std": "1,1,1"}
     with (
-        lending({"t": nearest_colour(colours)}),
+        registered_modules({"t": nearest_colour(colours)}),
         pytest.raises(InputError, match="c02,c04,c03,c05"),
     ):
         load_teacher(Recipe(teacher="python:t", data=tmp_path, **flags), data)
@@ -205,7 +207,10 @@ def test_two_swapped_outputs_among_forty_are_named_with_the_order_that_fits(tmp_
 def test_a_size_that_the_images_cannot_tell_is_asked_for(tmp_path):
     colours = [[200, 0, 0], [0, 200, 0]]
     data = colour_classes(tmp_path, colours, {"train": 6, "val": 6, "test": 1})
-    with lending({"t": nearest_colour(colours)}), pytest.raises(InputError, match="--input-size"):
+    with (
+        registered_modules({"t": nearest_colour(colours)}),
+        pytest.raises(InputError, match="--input-size"),
+    ):
         load_teacher(Recipe(teacher="python:t", data=tmp_path, mean="0,0,0", std="1,1,1"), data)
 
 

@@ -8,10 +8,10 @@ from safetensors.torch import save_file
 from support import TINY, Tutorial, network_of, tiny, write_images
 
 from compress import InputError
-from compress.networks.architectures import build
-from compress.networks.load import load
-from compress.networks.own import lending
-from compress.recipe import ModelOptions
+from compress.config.model import ModelOptions
+from compress.networks.loading.architectures import build
+from compress.networks.loading.load import load
+from compress.networks.loading.user_code import registered_modules
 
 
 def loaded(name, file, **options):
@@ -182,12 +182,12 @@ def test_a_branch_called_aux_that_inference_uses_must_load(tmp_path):
 def test_a_grey_model_that_flattens_with_view_keeps_the_plain_layout():
     module = Tutorial()
     module.conv = torch.nn.Conv2d(1, 8, 4, 4)
-    with lending({"grey": module}):
+    with registered_modules({"grey": module}):
         assert load("python:grey", ModelOptions(input_size=32)).layout == torch.contiguous_format
 
 
 def test_a_model_with_a_tensor_of_five_axes_loads():
     module = Tutorial()
     module.register_buffer("unused", torch.zeros(1, 1, 3, 1, 1))
-    with lending({"deep": module}):
+    with registered_modules({"deep": module}):
         assert load("python:deep", ModelOptions(input_size=32)).outputs == 3

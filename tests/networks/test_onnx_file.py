@@ -9,11 +9,12 @@ from torch import nn
 
 import compress
 from compress import InputError
-from compress.export.editing import Graph
-from compress.export.runtime import Classifier, open_session
+from compress.config.model import ModelOptions
+from compress.export.classifier import Classifier
+from compress.graph.editing import Graph
+from compress.graph.session import open_session
 from compress.networks.interpreter import Interpreter
-from compress.networks.load import load
-from compress.recipe import ModelOptions
+from compress.networks.loading.load import load
 
 
 class Foreign(nn.Module):
@@ -34,7 +35,7 @@ def test_a_file_from_another_tool_is_quantized(teacher, teacher_folder, photos, 
         torch.onnx.export(Foreign(teacher.module).eval(), example, file := tmp_path / "old.onnx")
     given = {"teacher": str(file), "data": photos, "out": tmp_path / "run", "resize": 37}
     report = compress.run("quantize", precision="int8", **given)
-    assert report.form.operators["integer"]["QLinearConv"] == 6 and report.smaller > 3
+    assert report.chosen_precision.operators["integer"]["QLinearConv"] == 6 and report.smaller > 3
     assert report.stages[0].macs == teacher.structure.macs
 
     files = sorted((photos / "val").glob("*/*"))

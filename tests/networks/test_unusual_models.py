@@ -20,19 +20,19 @@ from compress import InputError
 from compress.config.model import ModelOptions
 from compress.data.preprocess import Preprocess
 from compress.errors import DownloadError
-from compress.export.graph import export
-from compress.export.runtime import open_session
-from compress.networks.contract import Contract
-from compress.networks.load import load
-from compress.networks.own import lending
-from compress.networks.processors import measured_contract
-from compress.networks.saved import network_files
+from compress.export.convert import export
+from compress.graph.session import open_session
+from compress.networks.contract.parts import Contract
+from compress.networks.loading.load import load
+from compress.networks.loading.processors import measured_contract
+from compress.networks.loading.saved import network_files
+from compress.networks.loading.user_code import registered_modules
 
 IMAGES = torch.randn(3, 3, 32, 32, generator=torch.Generator().manual_seed(1))
 
 
 def from_module(module, **options):
-    with lending({"given": module}):
+    with registered_modules({"given": module}):
         return load("python:given", ModelOptions(**{"input_size": 32} | options))
 
 

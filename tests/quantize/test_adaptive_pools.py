@@ -4,9 +4,10 @@ import torch
 from support import network_of, unit
 from torch import nn
 
-from compress.export.editing import Graph
-from compress.export.graph import export
-from compress.export.runtime import open_session
+from support import TASK
+from compress.export.convert import export
+from compress.graph.editing import Graph
+from compress.graph.session import open_session
 from compress.networks.interpreter import Interpreter
 from compress.quantize.calibrated import Calibrated
 
@@ -36,7 +37,7 @@ def test_any_adaptive_pool_exports_and_runs_in_int8(pool):
     assert torch.allclose(gradient, exact, atol=1e-5)
 
     x = images.detach().numpy()
-    found = Calibrated(graph, lambda: [x])
+    found = Calibrated(graph, lambda: [x], TASK)
     integers = found.mixer.integers(0)
     session = open_session(found.write(integers).write().SerializeToString())
     error = session.run(None, {graph.input: x})[0] - logits.detach().numpy()

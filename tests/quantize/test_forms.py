@@ -8,16 +8,18 @@ import torch
 from onnx import numpy_helper, parser
 from support import network_of, tiny
 
-from compress.clock import Clock
-from compress.export.editing import Graph
-from compress.export.graph import export
-from compress.export.observe import observe
-from compress.export.runtime import Classifier, open_session
+from support import TASK
+from compress.export.classifier import Classifier
+from compress.export.convert import export
+from compress.graph.editing import Graph
+from compress.graph.observe import observe
+from compress.graph.session import open_session
 from compress.quantize import calibrated, rounding
 from compress.quantize.calibrated import Calibrated, quantize_weights
+from compress.quantize.converter import Converter
 from compress.quantize.finetune import Simulated, fine_tune
-from compress.quantize.forms import Converter, expected_drop
 from compress.quantize.kernels import operator_counts
+from compress.runtime.clock import Clock
 
 
 def conv_graph(weight, bias, groups=1):
@@ -32,7 +34,7 @@ def conv_graph(weight, bias, groups=1):
 
 
 def in_integers(graph, *batches):
-    found = Calibrated(graph, lambda: batches)
+    found = Calibrated(graph, lambda: batches, TASK)
     return found.write(found.mixer.integers(0))
 
 
@@ -115,7 +117,7 @@ def library(request):
         module.conv_head = torch.nn.Conv2d(32, 1024, 1)
     graph = Graph.read(export(network_of(module, 32)).SerializeToString())
     seen, unseen = np.random.default_rng(0).standard_normal((2, 32, 3, 32, 32), np.float32)
-    return graph, Calibrated(graph, lambda: [seen]), unseen
+    return graph, Calibrated(graph, lambda: [seen], TASK), unseen
 
 
 def test_lowering_and_equalising_change_nothing_in_float(library):
@@ -154,13 +156,13 @@ def test_one_channel_100_times_larger_does_not_drown_the_rest(teacher, views, mo
         block.conv2.weight[:, 0] /= 100
     graph = Graph.read(export(teacher).SerializeToString())
     x = views.render(range(64), teacher.preprocess).contiguous().numpy()
-    found = Calibrated(graph, lambda: [x])
+    found = Calibrated(graph, lambda: [x], TASK)
     name = next(node.output for node in graph.nodes[2:] if node.op == "Relu")
     before, after = (
         next(observe(g, [name], [x]))[name].max((0, 2, 3)) for g in (graph, found.graph)
     )
     assert after.max() / np.median(after) < before.max() / np.median(before) / 4
-    assert expected_drop(run(found.write(found.mixer.integers(0)), x), run(graph, x)) < 0.1
+    assert TASK.expected_drop(run(found.write(found.mixer.integers(0)), x), run(graph, x)) < 0.1
 
 
 def test_rounding_errors_cancel_on_correlated_inputs(monkeypatch):
@@ -190,7 +192,7 @@ def test_training_mends_a_damaged_integer_graph(teacher, views, converter):
     exact, x = teacher.logits(x).numpy(), x.contiguous().numpy()
     assert (
         taken == 120
-        and expected_drop(run(trained, x), exact) < expected_drop(run(graph, x), exact) / 2
+        and TASK.expected_drop(run(trained, x), exact) < TASK.expected_drop(run(graph, x), exact) / 2
     )
     assert np.abs(trained.constants["3.conv2.weight/q"]).max() <= 64
 
@@ -201,7 +203,7 @@ def test_the_expected_drop_is_what_noise_costs_a_calibrated_model():
     labels = (logits + random.gumbel(size=logits.shape)).argmax(1)
     noisy = logits + random.normal(0, 0.5, logits.shape)
     lost = 100 * np.mean((logits.argmax(1) == labels) * 1.0 - (noisy.argmax(1) == labels))
-    assert expected_drop(noisy, logits) == pytest.approx(lost, rel=0.2)
+    assert TASK.expected_drop(noisy, logits) == pytest.approx(lost, rel=0.2)
 
 
 def test_calibration_holds_no_more_for_512_images_than_for_64():
@@ -210,7 +212,7 @@ def test_calibration_holds_no_more_for_512_images_than_for_64():
     def peak(images):
         shape, random = (8, 3, 32, 32), np.random.default_rng(0)
         tracemalloc.start()
-        Calibrated(original, lambda: (random.random(shape, np.float32) for _ in range(images // 8)))
+        Calibrated(original, lambda: (random.random(shape, np.float32) for _ in range(images // 8)), TASK)
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most

@@ -4,8 +4,8 @@ import numpy as np
 from pytest import approx
 
 from compress.data.splits import Split
-from compress.report.accuracy import balancing_weights, compare, score_interval
-from compress.report.judge import collapsed_classes
+from compress.report.verdict import collapsed_classes
+from compress.tasks.metrics import balancing_weights, compare, score_interval
 
 
 def test_the_interval_is_paired():

@@ -8,13 +8,13 @@ import segno
 from PIL import Image
 
 import compress
-from compress import progress
-from compress.recipe import Recipe
+from compress.config.recipe import Recipe
 from compress.report.page import disagreements_page
 from compress.report.privacy import WITHHELD, Redactor, forwardable
 from compress.report.schema import Disagreement
 from compress.report.tables import Table
 from compress.report.terminal import print_report, print_table
+from compress.runtime import progress
 
 
 @pytest.fixture(scope="module")

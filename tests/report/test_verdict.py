@@ -3,17 +3,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from compress.config.recipe import Recipe
 from compress.data.splits import Split
-from compress.recipe import Recipe
-from compress.report.accuracy import accuracy, score_interval
-from compress.report.judge import (
+from compress.report.schema import Stage
+from compress.report.verdict import (
     announce_too_few_images,
     judge,
     metric_weights,
     unrecognised_classes,
 )
-from compress.report.schema import Stage
 from compress.targets.timing import Latency
+from compress.tasks.metrics import accuracy, score_interval
 
 
 def split_of(names):

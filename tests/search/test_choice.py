@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from compress.tasks.classification import Classification
 from compress.data.splits import Split
-from compress.search.budget import Budget, Outcome, Standing
-from compress.search.referee import Referee, Verdict
+from compress.search.budget import Budget, Standing, Status
+from compress.search.referee import Referee, Score
 
 
 def answers(random, targets, skill, shared):
@@ -21,7 +22,7 @@ def trial(seed, skill=2.6):
     teacher, student = (answers(random, targets, each, shared) for each in (2.9, skill))
     val = Split([Path()] * 500, ["abcd"[target] for target in targets])
     hard = 100 * np.mean((teacher.argmax(1) == targets) * 1.0 - (student.argmax(1) == targets))
-    return Referee(val, tuple("abcd"), teacher, margin=1, balanced=False), student, hard
+    return Referee(val, Classification(tuple("abcd")), teacher, margin=1, balanced=False), student, hard
 
 
 def test_the_soft_drop_tracks_the_top1_drop_with_less_noise():
@@ -53,7 +54,7 @@ def test_rounding_is_charged_its_average_cost_and_not_its_luck():
 
 def standing(drop, ms, mb=1.0, margin=0.5, hope=0):
     return Standing(
-        Verdict(top1=0, error=8 + drop, drop=drop, bound=drop + margin, hope=hope), ms, mb
+        Score(top1=0, error=8 + drop, drop=drop, bound=drop + margin, hope=hope), ms, mb
     )
 
 
@@ -71,7 +72,7 @@ def test_within_a_drop_the_fastest_that_clears_the_margin_wins():
     )
     assert best(budget, slow, fast, doubtful, bad) is fast
     assert best(budget, doubtful, bad) is doubtful
-    assert [budget.outcome(each) for each in (fast, doubtful, bad)] == list(Outcome)
+    assert [budget.outcome(each) for each in (fast, doubtful, bad)] == list(Status)
 
 
 def test_within_a_cost_the_most_accurate_wins_or_else_the_closest():

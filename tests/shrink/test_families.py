@@ -10,13 +10,13 @@ from support import head, network_of
 from torch import nn
 from torchvision.models.resnet import Bottleneck
 
-from compress.clock import Clock
+from compress.config.stages import Distill, Shrink
 from compress.distill.stage import distill, prepare_teacher
-from compress.export.runtime import Classifier
+from compress.export.classifier import Classifier
 from compress.export.stage import export_checked
 from compress.networks.head import with_new_head
-from compress.quantize.forms import Converter
-from compress.recipe import Distill, Shrink
+from compress.quantize.converter import Converter
+from compress.runtime.clock import Clock
 from compress.shrink.stage import shrink
 
 

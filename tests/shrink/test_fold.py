@@ -6,10 +6,11 @@ import torch
 from support import TINY, head, network_of, tiny
 from torch import nn
 
-from compress.networks.load import load
-from compress.networks.saved import network_files
-from compress.recipe import ModelOptions, Shrink
-from compress.shrink.fold import folded
+from compress.config.model import ModelOptions
+from compress.config.stages import Shrink
+from compress.networks.fold import folded
+from compress.networks.loading.load import load
+from compress.networks.loading.saved import network_files
 from compress.shrink.stage import shrink
 
 

@@ -6,7 +6,7 @@ from support import head, network_of, tiny, unit
 from torch import nn
 from torchvision.models import shufflenet_v2_x1_0
 
-from compress.recipe import Shrink
+from compress.config.stages import Shrink
 from compress.shrink.group import plan_for
 from compress.shrink.groups import find_groups
 from compress.shrink.stage import shrink
@@ -65,7 +65,7 @@ def test_zero_filters_leave_a_concatenation_without_trace():
             norm = network.module.get_submodule(f"{name[:-1]}1")
             norm.weight[channels] = norm.bias[channels] = 0
     kept = {name: torch.tensor([c for c in range(16) if c not in dead[name]]) for name in dead}
-    cut = network.cut(plan_for(find_groups(network), kept))
+    cut = network.with_plan(plan_for(find_groups(network), kept))
     assert cut.module[2][0].in_channels == 27
     assert torch.allclose(cut.logits(cut.example()), network.logits(cut.example()), atol=1e-6)
 

@@ -5,14 +5,14 @@ from timm.layers import Conv2dSame
 from torch import nn
 from torchvision.models.resnet import BasicBlock
 
-from compress.shrink.plan import Plan
+from compress.networks.plan import Plan
 from compress.shrink.refit import record_targets, refit
 
 
 def errors(network, plan, probe=lambda network, images: network.logits(images)):
     """The squared error on new images, before and after the refit."""
     images, unseen = torch.randn(2, 256, 3, 16, 16)
-    cut = network.cut(plan)
+    cut = network.with_plan(plan)
     repaired = refit(cut, record_targets(network, images), images)
     return [(probe(n, unseen) - probe(network, unseen)).square().mean() for n in (cut, repaired)]
 

@@ -10,8 +10,8 @@ from support import head, network_of, tiny, unit
 from torch import nn
 
 from compress import InputError
-from compress.networks.saved import network_files
-from compress.recipe import Shrink
+from compress.config.stages import Shrink
+from compress.networks.loading.saved import network_files
 from compress.shrink.stage import shrink
 
 
@@ -115,7 +115,7 @@ def test_the_head_moves_up_and_is_fitted_there(teacher, views):
         "4.2",
     ]
     guesses = student.logits(student.render(views, range(len(views)))).argmax(1).numpy()
-    assert (guesses == views.split.targets(student.labels)).mean() > 0.9
+    assert (guesses == student.task.targets(views.split)).mean() > 0.9
 
 
 def test_a_mobilenet_loses_its_tail_and_a_gate(views):

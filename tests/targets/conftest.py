@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from compress import progress
+from compress.runtime import progress
 from compress.targets import timing
 
 

@@ -8,8 +8,9 @@ from threading import Event
 import pytest
 
 import compress
-from compress import InputError, progress
+from compress import InputError
 from compress.errors import StageError
+from compress.runtime import progress
 from compress.targets import browser, web_runtime
 from compress.targets.cpu import Cpu
 from compress.targets.named import target_named
@@ -45,7 +46,7 @@ def test_a_device_that_cannot_serve_is_explained(device, teacher_folder, name, m
 
 def test_a_device_that_drops_out_says_so(device, teacher_folder):
     with target_named(device) as target:
-        target._started[0].terminate()
+        target.connection[0].terminate()
         with pytest.raises(InputError, match=r"(?s)dropped out.*resumes"):
             target.measure([teacher_folder / "model.onnx"])
 
@@ -97,7 +98,7 @@ def test_the_server_wants_its_token_and_serves_nothing_else(monkeypatch, tmp_pat
     monkeypatch.setattr(browser, "web_runtime", lambda: tmp_path)
     monkeypatch.setattr(progress, "announce", lambda message: None)
     monkeypatch.setattr(browser, "POLL_SECONDS", 0.01)
-    server = (target := target_named("browser"))._server
+    server = (target := target_named("browser")).server
     address, token = server.socket.getsockname(), server.token
 
     def status(path, body=None, page="a"):

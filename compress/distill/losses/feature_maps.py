@@ -3,12 +3,18 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from compress.config.stages import Distill
+from compress.distill.losses import Need, Term
+from compress.tasks.task import Task
 
-class FeatureMapLoss(nn.Module):
+
+class FeatureMapLoss(Term):
     """Where shapes differ, the student's map goes through a learned adapter and is resized."""
 
-    def __init__(self, student: Tensor, teacher: Tensor) -> None:
-        super().__init__()
+    needs = Need.FEATURE_MAPS
+
+    def __init__(self, task: Task, options: Distill, student: Tensor, teacher: Tensor) -> None:
+        super().__init__(task, options, student, teacher)
         same = student.shape[1:] == teacher.shape[1:]
         self.adapter = nn.Identity() if same else quiet_adapter(student, teacher)
 

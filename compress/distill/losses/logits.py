@@ -2,8 +2,13 @@
 
 from torch import Tensor
 
+from compress.distill.losses import Need, Term
 
-def logit_loss(student: Tensor, teacher: Tensor) -> Tensor:
-    """½ ‖z − v‖² on zero-mean logits, the mean over the batch."""
-    gap = student.float() - teacher.float()
-    return (gap - gap.mean(1, keepdim=True)).square().sum(1).mean() / 2
+
+class LogitLoss(Term):
+    needs = Need.LOGITS
+
+    def forward(self, student: Tensor, teacher: Tensor) -> Tensor:
+        """Return ½ ‖z − v‖² on zero-mean logits, as the mean over the batch."""
+        gap = student.float() - teacher.float()
+        return (gap - gap.mean(1, keepdim=True)).square().sum(1).mean() / 2

@@ -3,18 +3,23 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from compress.config.stages import Distill
+from compress.distill.losses import Need, Term
 from compress.distill.losses.feature_maps import quiet_adapter
+from compress.tasks.task import Task
 
 
 def pool(features: Tensor) -> Tensor:
     return features.mean((2, 3), keepdim=True)
 
 
-class PooledFeatureLoss(nn.Module):
+class PooledFeatureLoss(Term):
     """Both sides are standardised, so that one weight suits any pair of networks."""
 
-    def __init__(self, student: Tensor, teacher: Tensor) -> None:
-        super().__init__()
+    needs = Need.POOLED_FEATURES
+
+    def __init__(self, task: Task, options: Distill, student: Tensor, teacher: Tensor) -> None:
+        super().__init__(task, options, student, teacher)
         self.spread = pool(teacher).var(0).mean().sqrt().item() + 1e-6
         self.norm = nn.BatchNorm2d(student.shape[1], affine=False)
         self.adapter = quiet_adapter(student, teacher / self.spread)

@@ -4,10 +4,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from compress.distill.losses import Need, Term
 
-def similarity_loss(student: Tensor, teacher: Tensor) -> Tensor:
-    """‖G_t − G_s‖²_F / b². The two activations need only their batch size in common."""
-    return F.mse_loss(_similarities(student), _similarities(teacher))
+
+class SimilarityLoss(Term):
+    needs = Need.FEATURE_MAPS
+
+    def forward(self, student: Tensor, teacher: Tensor) -> Tensor:
+        """Return ‖G_t − G_s‖²_F / b². The two activations need only their batch size in common."""
+        return F.mse_loss(_similarities(student), _similarities(teacher))
 
 
 def _similarities(activation: Tensor) -> Tensor:

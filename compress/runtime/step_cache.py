@@ -1,0 +1,269 @@
+"""What lets a run resume: results kept under a hash of their inputs, and a log of the clock.
+
+A resumed run starts from the top. Long steps find their results, and the clock gives the readings
+that it gave before, so every decision falls as it did. At the first step that differs, time goes
+on from the last reading.
+"""
+
+import hashlib
+import json
+import re
+import time
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from io import BytesIO
+from pathlib import Path, PurePath
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from compress.errors import as_text
+from compress.runtime import progress
+
+FORMAT = 2  # Work of another format is done again.
+SAVING_SECONDS = 20
+FINISHED_BYTES = 25 * 10**6  # what a finished run keeps, besides its last training
+CHECKSUM_BYTES = 4
+# Nothing is deleted unless it has a name that only we give.
+CACHE_FOLDER = re.compile(r"[0-9a-f]{24}")
+CACHE_FILE = re.compile(r"log|writing|.+-[0-9a-f]{24}(\.data|\.partial)?")
+Result = TypeVar("Result")
+
+
+def digest(*parts: Any) -> str:
+    """Return a hash of buffers, and of anything that can be written as JSON."""
+    total = hashlib.sha256()
+    for part in parts:
+        if not isinstance(part, bytes | memoryview):
+            part = json.dumps(part, default=_plain).encode()
+        total.update(hashlib.sha256(part).digest())
+    return total.hexdigest()[:24]
+
+
+def _plain(value: Any) -> Any:
+    """Leave text to `json`, since pydantic refuses a file name that is not valid Unicode."""
+    if isinstance(value, BaseModel):
+        return value.model_dump()
+    return str(value) if isinstance(value, PurePath) else to_jsonable_python(value, fallback=str)
+
+
+class Cache:
+    def __init__(self, folder: Path, seconds: float | None) -> None:
+        self.folder, self.seconds = folder, seconds
+        self.costs: dict[str, float] = {}  # the seconds that each step of this run took
+        self.steps: list[Step] = []  # in progress. Only what happens between steps is logged.
+        self.shift = 0.0  # from the machine's clock to the run's
+        self._past: deque[tuple[float | str, int]] = deque()
+        self._length = 0
+        self._log = (folder / "log").open("a+b", buffering=0)
+        self._log.seek(0)
+        with suppress(ValueError):  # A damaged log counts up to its first bad line.
+            for line in self._log.read().splitlines(keepends=True):
+                if line.endswith(b"\n"):  # A kill can tear the last one.
+                    self._past.append((json.loads(line), len(line)))
+        self._replaying = True
+
+    def now(self, machine: float) -> float:
+        if self._has_past and isinstance(reading := self._past[0][0], float):
+            self._length += self._past.popleft()[1]
+            self.shift = reading - machine
+            return reading
+        self._write(reading := float(machine + self.shift))
+        return reading
+
+    def enter(self, key: str) -> None:
+        if self._has_past and self._past[0][0] == key:
+            self._length += self._past.popleft()[1]
+        else:
+            self._write(key)
+
+    def _write(self, event: float | str) -> None:
+        if self.steps:
+            return
+        if self._replaying:
+            self._replaying = False
+            self._log.truncate(self._length)
+        self._log.write(json.dumps(event).encode() + b"\n")
+
+    @property
+    def _has_past(self) -> bool:
+        return self._replaying and bool(self._past) and not self.steps
+
+    def read(self, name: str) -> Any:
+        """Return what was written under this name, or None if that is missing or damaged."""
+        import torch
+
+        try:
+            stored = (self.folder / name).read_bytes()
+        except FileNotFoundError:
+            return None
+        content = stored[CHECKSUM_BYTES:]
+        if not content or stored[:CHECKSUM_BYTES] != _checksum(content):
+            return None
+        return torch.load(BytesIO(content), weights_only=True, map_location="cpu")
+
+    def write(self, name: str, value: Any) -> None:
+        import torch
+
+        torch.save(value, content := BytesIO())
+        self.folder.mkdir(parents=True, exist_ok=True)  # The user may have deleted the cache.
+        partial = self.folder / "writing"
+        try:
+            with partial.open("wb") as stream:
+                stream.writelines([_checksum(content.getbuffer()), content.getbuffer()])
+            partial.replace(self.folder / name)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def worth_keeping(self) -> set[Path]:
+        """Return the files that a finished run keeps, for a later one with a changed option.
+
+        Those are the last training, and then the steps that save the most time for their size.
+        """
+        trainings = [key for key in self.costs if key.startswith("training-")]
+        keep = {self.folder / name for name in ("log", *trainings[-1:])}
+        sizes = {
+            file: file.stat().st_size
+            for file in self.folder.glob("*")
+            if file.stem in self.costs and file not in keep
+        }
+        room = FINISHED_BYTES
+        for file in sorted(sizes, key=lambda file: sizes[file] / (self.costs[file.stem] + 1e-3)):
+            if sizes[file] <= room:
+                keep.add(file)
+                room -= sizes[file]
+        return keep
+
+
+def _checksum(content: bytes | memoryview) -> bytes:
+    return zlib.crc32(content).to_bytes(CHECKSUM_BYTES)
+
+
+_current: ContextVar[Cache | None] = ContextVar("cache", default=None)
+
+
+@contextmanager
+def caching(home: Path, inputs: str, seconds: float | None) -> Iterator[None]:
+    """Keep work in `home`. `inputs` is a digest of what all of it depends on: the images."""
+    folder = home / digest(FORMAT, inputs)
+    if folder.exists():
+        progress.say(f"Resuming: work in {as_text(home)} that still applies is not done again.")
+    folder.mkdir(parents=True, exist_ok=True)
+    cache = Cache(folder, seconds)
+    token = _current.set(cache)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+        cache._log.close()
+    _clean(home, cache.worth_keeping())
+
+
+def _clean(home: Path, keep: set[Path]) -> None:
+    """Delete the cache's other files. `home` may also hold the user's."""
+    for folder in home.glob("*/"):
+        is_ours = CACHE_FOLDER.fullmatch(folder.name) and (folder / "log").is_file()
+        if is_ours and not folder.is_symlink():
+            for file in set(folder.iterdir()) - keep:
+                if CACHE_FILE.fullmatch(file.name) and file.is_file():
+                    file.unlink()
+            if not any(folder.iterdir()):
+                folder.rmdir()
+
+
+def now(machine: float) -> float:
+    """The run's time, given the machine's."""
+    cache = _current.get()
+    return cache.now(machine) if cache else machine
+
+
+def file(key: str) -> Path:
+    """What the step with this key wrote as it went."""
+    cache = _current.get()
+    assert cache
+    return cache.folder / f"{key}.data"
+
+
+@dataclass
+class Step:
+    """A long step's own place in the cache."""
+
+    cache: Cache | None
+    key: str
+
+    def __post_init__(self) -> None:
+        self._begun = self._saved = time.monotonic()
+
+    @property
+    def file(self) -> Path | None:
+        """For what it writes as it goes."""
+        return file(self.key) if self.cache else None
+
+    @property
+    def seconds(self) -> float:
+        """The time that the step has taken, over all tries."""
+        return time.monotonic() - self._begun
+
+    def resumed(self, is_usable: Callable[[Any], bool] = lambda _: True) -> Any:
+        """Return what an interrupted try saved last, or None. The time that it took is counted."""
+        if self.cache and (saved := self.cache.read(f"{self.key}.partial")):
+            seconds, state = saved
+            if is_usable(state):
+                self.cache.shift += seconds
+                self._begun -= seconds
+                return state
+        return None
+
+    @cached_property
+    def parts(self) -> dict[str, Any]:
+        return self.resumed() or {}
+
+    def save_if_due(self, state: Callable[[], Any]) -> None:
+        if self.cache and time.monotonic() - self._saved >= SAVING_SECONDS:
+            self.cache.write(f"{self.key}.partial", (self.seconds, state()))
+            self._saved = time.monotonic()
+
+
+def cached(
+    name: str, inputs: Callable[[], list[Any]], work: Callable[[Step], Result], timed: bool = False
+) -> Result:
+    """The result of `work`, from the cache if it has run on these inputs.
+
+    A result is made of tensors, bytes and plain containers. A `timed` one depends on `--time`.
+    """
+    if not (cache := _current.get()):
+        return work(Step(None, name))
+    key = f"{name}-{digest(*inputs(), cache.seconds if timed else None)}"
+    cache.enter(key)
+    if stored := cache.read(key):
+        result, notes, cache.costs[key] = stored
+        for note in notes:
+            progress.note(note)
+        return result
+    earlier = len(progress.notes())
+    cache.steps.append(step := Step(cache, key))
+    try:
+        result = work(step)
+    finally:
+        cache.steps.pop()
+    cache.costs[key] = step.seconds
+    cache.write(key, (result, progress.notes()[earlier:], cache.costs[key]))
+    (cache.folder / f"{key}.partial").unlink(missing_ok=True)
+    return result
+
+
+def part(name: str, work: Callable[[], Result]) -> Result:
+    """A piece of the step in progress, which a try that resumes that step need not do again."""
+    if not ((cache := _current.get()) and cache.steps):
+        return work()
+    step = cache.steps[-1]
+    if name not in step.parts:
+        step.parts[name] = work()
+        step.save_if_due(lambda: step.parts)
+    return step.parts[name]

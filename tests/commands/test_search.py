@@ -1,0 +1,132 @@
+"""Whole searches, with time and latency counted in work done, so that no result is luck."""
+
+from dataclasses import replace
+from itertools import count
+
+import pytest
+import timm
+import yaml
+from support import measure_by_macs
+
+import compress
+from compress.distill.blend import blended
+from compress.runtime import clock
+from compress.search import stage
+from compress.search.referee import Score
+from compress.search.workshop import Workshop
+from compress.targets.cpu import Cpu
+
+
+@pytest.fixture
+def search(teacher_folder, photos, tmp_path, monkeypatch):
+    ticks = count()
+    monkeypatch.setattr(clock, "monotonic", lambda: next(ticks) * 0.2)
+
+    monkeypatch.setattr(Cpu, "measure", measure_by_macs)
+
+    def run(*recipe, **options):
+        given = {"teacher": str(teacher_folder), "data": photos, "out": tmp_path / "run"}
+        return compress.run(*recipe, device="cpu", **given, **options)
+
+    return run
+
+
+def test_offline_it_says_so_shrinks_the_teacher_and_replays(search, tmp_path, monkeypatch):
+    def unreachable(*args, **options):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(timm, "create_model", unreachable)
+    report = search(max_drop=15)
+    assert sum("could not be downloaded" in note for note in report.notes) == 3
+    assert report.within_budget and report.stages[-1].macs < report.stages[0].macs / 3
+    (chosen,) = (each for each in report.candidates if each.chosen)
+    assert chosen.measured and len(report.candidates) > 3
+    assert "your own network" in report.student_origin
+    assert "frontier" in (tmp_path / "run" / "report.html").read_text()
+
+    recipe = yaml.safe_load((tmp_path / "run" / "recipe.yaml").read_text())
+    assert len(recipe["rounds"]) > 1 and not recipe.keys() & {"search", "time"}
+    compress.run(tmp_path / "run" / "recipe.yaml", out=tmp_path / "again")
+    first, again = ((tmp_path / name / "model.onnx").read_bytes() for name in ("run", "again"))
+    assert first == again
+
+
+def test_a_blended_round_replays(search, tmp_path, monkeypatch):
+    monkeypatch.setattr(Workshop, "best_blend", lambda *_: 0.75)
+    report = search("prune", size="20KB", precision="float32")
+    assert 0.75 in [turn["blend"] for turn in report.recipe["rounds"]]
+    compress.run(tmp_path / "run" / "recipe.yaml", out=tmp_path / "again")
+    first, again = ((tmp_path / name / "model.onnx").read_bytes() for name in ("run", "again"))
+    assert first == again
+
+
+def test_a_size_is_met(search):
+    report = search("prune", size="20KB")
+    assert report.within_budget and report.stages[-1].size_mb <= 0.02
+    assert report.stages[-1].top1 > 90
+
+
+def test_a_latency_is_met_and_most_of_it_is_spent(search):
+    report = search("prune", latency="0.03ms")
+    teacher, final = report.stages[0], report.stages[-1]
+    assert report.within_budget and 0.015 < final.latency.p50 <= 0.03 < teacher.latency.p50
+    assert final.top1 > 90
+
+
+def test_a_cheap_candidate_that_knows_the_classes_teaches_and_replays(
+    search, teacher_folder, photos, tmp_path
+):
+    student = {"shrink": {"width": 0.25, "resolution": 1, "macs": 1}, "distill": {"steps": 300}}
+    given = {"teacher": str(teacher_folder), "data": photos, "precision": "float32"}
+    compress.run("kd", out=(small := tmp_path / "small"), **student, **given)
+    report = search(search={"candidates": [str(small)]}, max_drop=15)
+    assert str(small) in {each.origin for each in report.candidates}
+    assert report.recipe["assistant"] == str(small)
+    assert ("run prune" in report.student_origin) == ("student" in report.recipe)
+    assert "taught the student in the teacher's place" in " ".join(report.notes)
+    compress.run(tmp_path / "run" / "recipe.yaml", out=tmp_path / "again")
+    first, again = ((tmp_path / name / "model.onnx").read_bytes() for name in ("run", "again"))
+    assert first == again
+
+
+def test_an_impossible_size_gives_the_closest_model(search, tmp_path):
+    report = search("prune", size="1KB")
+    assert not report.within_budget and report.stages[-1].size_mb < 0.015
+    assert (tmp_path / "run" / "model.onnx").exists()
+
+
+def test_if_no_student_is_good_enough_the_teacher_ships(search):
+    report = search("prune", max_drop=1, student="support:hopeless")
+    assert report.drop.points <= 1 and report.stages[-1].macs == report.stages[0].macs
+    assert (report.outcome, report.within_budget) == ("no evidence", False)  # on 60 images
+    assert "The teacher was quantized instead" in " ".join(report.notes)
+    assert "student" not in report.recipe
+
+
+@pytest.mark.download
+def test_a_users_candidate_that_is_slower_than_the_teacher_is_left_out_aloud(search, capsys):
+    with compress.progress.shown():
+        report = search(
+            search={"more_candidates": "timm:resnet18.a1_in1k", "candidates": []}, max_drop=15
+        )
+    assert "Not racing timm:resnet18.a1_in1k" in capsys.readouterr().err
+    assert {each.origin for each in report.candidates} == {"the teacher"}
+
+
+def test_a_teacher_that_fits_the_limit_beats_a_worse_student(search):
+    report = search("prune", size="1MB", student="support:hopeless", precision="int8-weights")
+    assert report.stages[-1].macs == report.stages[0].macs and report.stages[-1].top1 > 90
+
+
+def test_when_every_student_misses_a_candidate_that_knows_the_classes_competes_uncut(
+    search, teacher_folder, monkeypatch
+):
+    def in_vain(shop, student, clock):
+        shop.students.append(replace(student, verdict=Score(30, 70, 70, 75)))
+        return shop.students[-1]
+
+    monkeypatch.setattr(Workshop, "train", in_vain)
+    monkeypatch.setattr(stage, "descend", lambda *_: None)
+    report = search(search={"candidates": [str(teacher_folder)]}, max_drop=15, precision="float32")
+    uncut = report.candidates[-1]
+    assert (uncut.macs, uncut.steps, uncut.measured) == (report.stages[0].macs, 0, True)
