@@ -18,13 +18,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 from tasks import TASKS, run_once
 
-from compress.tasks.classification import Classification
 from compress.config.recipe import DEFAULT_MAX_DROP
 from compress.config.stages import Search
 from compress.data.read import read_data
 from compress.export.classifier import Classifier
 from compress.search.referee import Referee, Score
 from compress.targets.cpu import Cpu
+from compress.tasks.classification import Classification
 
 LEAD = 2
 PEER = Path(__file__).with_name("peer.py")
@@ -79,7 +79,9 @@ def compare(task: str, data: Path, results: Path, seeds: int) -> Comparison:
     models = {name: Classifier(file) for name, file in files.items()}
     answers = {name: model.logits(images.val.files) for name, model in models.items()}
     labels = tuple(models["teacher"].labels)
-    referee = Referee(images.val, Classification(labels), answers["teacher"], Search().margin, balanced=False)
+    referee = Referee(
+        images.val, Classification(labels), answers["teacher"], Search().margin, balanced=False
+    )
 
     def verdict(name: str) -> Score:
         """A peer's int8 file may also be judged as the search judges its own, if that helps it."""

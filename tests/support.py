@@ -8,10 +8,10 @@ import torch
 from PIL import Image
 from torch import nn
 
-from compress.tasks.classification import Classification
 from compress.data.preprocess import Preprocess
 from compress.networks.network import Network
 from compress.targets.timing import Latency
+from compress.tasks.classification import Classification
 
 TINY = f"{__file__}:tiny"
 CLASSES = ["checks", "columns", "rows"]

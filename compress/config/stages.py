@@ -94,9 +94,7 @@ class Distill(Training):
     )
     temperature: Positive = option(4, "T of the `kd` term.", le=1000)
     stages: Count = option(1, "How many stages, from the last, the feature terms compare.", le=100)
-    layers: dict[str, str] = option(
-        {}, "Teacher layer: student layer, in place of `stages`."
-    )
+    layers: dict[str, str] = option({}, "Teacher layer: student layer, in place of `stages`.")
     views: Weight | None = option(
         None,
         "Views an image whose teacher outputs are cached; 0 runs the teacher at every step. "

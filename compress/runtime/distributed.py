@@ -29,7 +29,7 @@ def joined() -> Iterator[None]:
         distributed.destroy_process_group()
 
 
-def size() -> int:
+def world_size() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
@@ -40,11 +40,13 @@ def rank() -> int:
 def broadcast(value: Value | None = None) -> Any:
     """What the first process passes."""
     parcel = [value]
-    if size() > 1:
+    if world_size() > 1:
         distributed.broadcast_object_list(parcel, device=torch.device("cpu"))
     return value if rank() == 0 else parcel[0]
 
 
 def synchronised(module: nn.Module) -> nn.Module:
     """The module, with its gradients averaged over the processes."""
-    return DistributedDataParallel(module, find_unused_parameters=True) if size() > 1 else module
+    return (
+        DistributedDataParallel(module, find_unused_parameters=True) if world_size() > 1 else module
+    )

@@ -7,10 +7,10 @@ import sys
 
 import pytest
 import torch
+from compress.progress import shown
 from support import TINY
 
 import compress
-from compress.progress import shown
 
 ALLOCATING = """
 import resource
@@ -32,7 +32,9 @@ print(found, inside, faults())
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is tuned")
 def test_large_arrays_are_kept_only_while_a_command_runs():
-    done = subprocess.run([sys.executable, "-c", ALLOCATING], capture_output=True, check=True, env={})
+    done = subprocess.run(
+        [sys.executable, "-c", ALLOCATING], capture_output=True, check=True, env={}
+    )
     found, inside, afterwards = map(int, done.stdout.split())
     assert inside < min(found, afterwards) / 4
 

@@ -13,7 +13,6 @@ from torch import nn
 from torchvision.datasets import ImageFolder
 
 import compress
-from compress.tasks.classification import Classification
 from compress import InputError
 from compress.config.model import ModelOptions
 from compress.config.recipe import Recipe
@@ -107,8 +106,13 @@ def test_an_ensemble_teaches_the_mean_of_its_members_soft_targets(
     targets = (
         TeacherOutputs(ensemble, views, [], True, temperature=4).share(np.arange(8), CPU).logits
     )
-    each = [ensemble.task.probabilities(m.logits(m.render(views, range(8))).numpy() / 4) for m in ensemble.members]
-    assert np.allclose(ensemble.task.probabilities(targets.numpy() / 4), np.mean(each, 0), atol=1e-4)
+    each = [
+        ensemble.task.probabilities(m.logits(m.render(views, range(8))).numpy() / 4)
+        for m in ensemble.members
+    ]
+    assert np.allclose(
+        ensemble.task.probabilities(targets.numpy() / 4), np.mean(each, 0), atol=1e-4
+    )
 
     report = compress.run("bckd", teacher=names, data=photos, out=tmp_path / "run", **QUICK)
     assert report.stages[0].macs == 2 * teacher.structure.macs and report.stages[-1].top1 > 80

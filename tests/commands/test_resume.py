@@ -13,12 +13,10 @@ import torch
 from support import TINY, measure_by_macs
 
 import compress
-from compress.distill import stage as distill_stage
 from compress.export.convert import export
 from compress.quantize import calibrated
 from compress.quantize.converter import Converter
 from compress.runtime import clock, step_cache
-from compress.shrink import stage as shrink_stage
 from compress.targets.cpu import Cpu
 
 RECIPE = {

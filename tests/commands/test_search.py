@@ -9,7 +9,6 @@ import yaml
 from support import measure_by_macs
 
 import compress
-from compress.distill.blend import blended
 from compress.runtime import clock
 from compress.search import stage
 from compress.search.referee import Score

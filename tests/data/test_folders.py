@@ -6,12 +6,12 @@ from collections import Counter
 import pytest
 from support import write_images
 
-from compress.tasks.classification import Classification
 from compress import InputError
 from compress.data import checks
 from compress.data.read import read_data
 from compress.data.splits import Split
 from compress.runtime import progress
+from compress.tasks.classification import Classification
 
 
 @pytest.fixture

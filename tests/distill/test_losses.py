@@ -111,8 +111,7 @@ def test_kd_tends_to_logit_matching_at_a_high_temperature():
     matching = slope(lambda z: value("logits", z, teacher), student)
     gaps = [
         (
-            10 * slope(partial(value, "kd", teacher=teacher, temperature=t), student)
-            - matching
+            10 * slope(partial(value, "kd", teacher=teacher, temperature=t), student) - matching
         ).norm()
         for t in (2, 20, 500)
     ]
@@ -140,5 +139,10 @@ def test_the_teacher_gives_each_term_what_it_declares(name, teacher, views):
     source = prepare_teacher(teacher, views, options, Clock())
     features = source.share(np.arange(4), torch.device("cpu")).features if source else None
     sides = features and [each.shape[-1] for each in features]
-    expected = {Need.LABELS: None, Need.LOGITS: [], Need.POOLED_FEATURES: [1], Need.FEATURE_MAPS: [8]}
+    expected = {
+        Need.LABELS: None,
+        Need.LOGITS: [],
+        Need.POOLED_FEATURES: [1],
+        Need.FEATURE_MAPS: [8],
+    }
     assert sides == expected[need]

@@ -12,7 +12,6 @@ from support import head, unit
 from torch import nn
 
 import compress
-from compress.tasks.classification import Classification
 from compress import InputError
 from compress.config.model import ModelOptions
 from compress.config.recipe import Recipe
@@ -23,6 +22,7 @@ from compress.networks.loading.load import load
 from compress.networks.loading.user_code import registered_modules
 from compress.networks.teachers import WeakTeacher, check_lead, load_teacher
 from compress.runtime import progress
+from compress.tasks.classification import Classification
 
 SMALL = f"{__file__}:small"
 NAMES = ["blue coarse", "blue fine", "red coarse", "red fine"]

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 import torch
-from support import network_of, unit
+from support import TASK, network_of, unit
 from torch import nn
 
-from support import TASK
 from compress.export.convert import export
 from compress.graph.editing import Graph
 from compress.graph.session import open_session

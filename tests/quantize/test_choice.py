@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from compress.runtime import progress
-from compress.quantize.options import QuantizeOptions
 from compress.config.recipe import Recipe
 from compress.export.stage import export_checked
+from compress.quantize.options import QuantizeOptions
 from compress.quantize.stage import Quantizer
+from compress.runtime import progress
 from compress.runtime.clock import Clock
 from compress.targets.timing import Latency
 

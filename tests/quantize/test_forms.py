@@ -6,9 +6,8 @@ import pytest
 import timm
 import torch
 from onnx import numpy_helper, parser
-from support import network_of, tiny
+from support import TASK, network_of, tiny
 
-from support import TASK
 from compress.export.classifier import Classifier
 from compress.export.convert import export
 from compress.graph.editing import Graph
@@ -192,7 +191,8 @@ def test_training_mends_a_damaged_integer_graph(teacher, views, converter):
     exact, x = teacher.logits(x).numpy(), x.contiguous().numpy()
     assert (
         taken == 120
-        and TASK.expected_drop(run(trained, x), exact) < TASK.expected_drop(run(graph, x), exact) / 2
+        and TASK.expected_drop(run(trained, x), exact)
+        < TASK.expected_drop(run(graph, x), exact) / 2
     )
     assert np.abs(trained.constants["3.conv2.weight/q"]).max() <= 64
 
@@ -212,7 +212,9 @@ def test_calibration_holds_no_more_for_512_images_than_for_64():
     def peak(images):
         shape, random = (8, 3, 32, 32), np.random.default_rng(0)
         tracemalloc.start()
-        Calibrated(original, lambda: (random.random(shape, np.float32) for _ in range(images // 8)), TASK)
+        Calibrated(
+            original, lambda: (random.random(shape, np.float32) for _ in range(images // 8)), TASK
+        )
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most

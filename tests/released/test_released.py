@@ -14,7 +14,7 @@ from compress.config.model import ModelOptions
 from compress.networks.loading.load import load
 
 FORMAT_1 = Path(__file__).with_name("format-1")
-# A run folder and a `teach` folder of version 0.1.0, made from the pictures of the `photos` fixture.
+# Version 0.1.0 wrote these two folders, from the pictures of the `photos` fixture.
 RUN, TAUGHT = (Path(__file__).with_name("0.1.0") / name for name in ("run", "teacher"))
 
 

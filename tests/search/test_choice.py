@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compress.tasks.classification import Classification
 from compress.data.splits import Split
 from compress.search.budget import Budget, Standing, Status
 from compress.search.referee import Referee, Score
+from compress.tasks.classification import Classification
 
 
 def answers(random, targets, skill, shared):
@@ -22,7 +22,11 @@ def trial(seed, skill=2.6):
     teacher, student = (answers(random, targets, each, shared) for each in (2.9, skill))
     val = Split([Path()] * 500, ["abcd"[target] for target in targets])
     hard = 100 * np.mean((teacher.argmax(1) == targets) * 1.0 - (student.argmax(1) == targets))
-    return Referee(val, Classification(tuple("abcd")), teacher, margin=1, balanced=False), student, hard
+    return (
+        Referee(val, Classification(tuple("abcd")), teacher, margin=1, balanced=False),
+        student,
+        hard,
+    )
 
 
 def test_the_soft_drop_tracks_the_top1_drop_with_less_noise():

@@ -10,7 +10,6 @@ import timm
 import torchvision
 from torch import nn
 
-from compress.networks.loading.user_code import registered_module
 from compress.config.recipe import MODEL_FORMS
 from compress.data.preprocess import Preprocess
 from compress.errors import DownloadError, InputError, did_you_mean
@@ -21,7 +20,7 @@ from compress.networks.loading.onnx_file import read_onnx
 from compress.networks.loading.outputs import one_row_an_image
 from compress.networks.loading.programs import is_program, program_kind, read_program
 from compress.networks.loading.stated import stated_in
-from compress.networks.loading.user_code import code_digest, from_factory
+from compress.networks.loading.user_code import code_digest, from_factory, registered_module
 from compress.networks.network import Network, StatedBy
 from compress.runtime import progress
 
