@@ -1,7 +1,8 @@
-# The default: the fastest model within --max-drop (1 point unless you say), or the most accurate
-# within --latency and --size.
+# The default recipe. It searches for the fastest model within --max-drop (1 point by default), or
+# for the most accurate one within --latency and --size. The result is usually made from one of the
+# pretrained networks below. To keep the teacher's architecture, use the recipe `prune`.
 search:
-  # Tried in this order, and then the teacher. Add your own with search.more_candidates.
+  # These are tried in order, and then the teacher. Add your own with search.more_candidates.
   candidates:
     - timm:mobilenetv3_large_100.ra_in1k
     - timm:mobilenetv3_small_100.lamb_in1k

@@ -1,5 +1,5 @@
 # Broadly and Compactly KD: α T² KL(teacher ‖ student) + β MSE(feature maps) + γ CE.
-# Name a --student, or the teacher at half width is used.
+# The student is --student, or else the teacher pruned to half width.
 distill:
   temperature: 4
   stages: 1   # raise it to match earlier stages too

@@ -1,5 +1,5 @@
 # Knowledge distillation (Hinton et al., 2015): α T² KL(teacher ‖ student) + (1 − α) CE.
-# Name a --student, or the teacher at half width is used.
+# The student is --student, or else the teacher pruned to half width.
 distill:
   temperature: 4
   loss:

@@ -1,5 +1,5 @@
 # Similarity-preserving distillation (Tung and Mori, 2019): CE + γ ‖G_teacher − G_student‖² / b².
-# Name a --student, or the teacher at half width is used.
+# The student is --student, or else the teacher pruned to half width.
 distill:
   stages: 1   # the last convolutional stage
   loss:
