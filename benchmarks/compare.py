@@ -1,4 +1,4 @@
-"""The comparison with peers: run both sides, time every file in turns, tabulate and plot.
+"""The comparison with peers: run both series, time every file in turns, tabulate and plot.
 
     python benchmarks/compare.py DATA --out results/ [--seeds N]
 
@@ -22,7 +22,7 @@ from compress.config.recipe import DEFAULT_MAX_DROP
 from compress.config.stages import Search
 from compress.data.read import read_data
 from compress.export.classifier import Classifier
-from compress.search.referee import Referee, Score
+from compress.search.metric import Score, SoftMetric
 from compress.targets.cpu import Cpu
 from compress.tasks.classification import Classification
 
@@ -47,7 +47,7 @@ class Comparison:
 
     @property
     def best_peer(self) -> Entry:
-        """The fastest within budget on val or on test, so that bad luck on one costs it nothing."""
+        """The fastest peer within budget on val or on test, so that bad luck is forgiven."""
         if qualified := [
             peer
             for peer in self.peers
@@ -62,10 +62,12 @@ class Comparison:
 
     @property
     def lead(self) -> float:
+        """How many times faster our models are than the best peer, on average."""
         return fmean(self.best_peer.ms / each.ms for each in self.ours)
 
 
 def compare(task: str, data: Path, results: Path, seeds: int) -> Comparison:
+    """Run the product and every peer on one task, then time and score all their files."""
     runs = list(run_case(f"{task}-auto", data, results, seeds))
     files = {"teacher": runs[0] / "teacher.onnx"}
     files |= {f"edge-compress, seed {seed}": run / "model.onnx" for seed, run in enumerate(runs)}
@@ -79,19 +81,19 @@ def compare(task: str, data: Path, results: Path, seeds: int) -> Comparison:
     models = {name: Classifier(file) for name, file in files.items()}
     answers = {name: model.logits(images.val.files) for name, model in models.items()}
     labels = tuple(models["teacher"].labels)
-    referee = Referee(
+    metric = SoftMetric(
         images.val, Classification(labels), answers["teacher"], Search().margin, balanced=False
     )
 
-    def verdict(name: str) -> Score:
-        """A peer's int8 file may also be judged as the search judges its own, if that helps it."""
-        verdicts = [referee.judge(answers[name])]
+    def score(name: str) -> Score:
+        """Return a model's score. An int8 peer is also scored as ours are, if that helps it."""
+        scores = [metric.score(answers[name])]
         if (exact := answers.get(f"{name.partition(',')[0]}, float32")) is not None:
-            verdicts.append(referee.judge_rounded(answers[name], exact))
-        return min(verdicts, key=lambda each: each.bound)
+            scores.append(metric.score_quantized(answers[name], exact))
+        return min(scores, key=lambda each: each.bound)
 
     teacher, *others = (
-        Entry(name, time.p50, verdict(name), 100 * model.right(images.test).mean())
+        Entry(name, time.p50, score(name), 100 * model.right(images.test).mean())
         for (name, model), time in zip(
             models.items(), Cpu().measure([*files.values()]), strict=True
         )
@@ -115,13 +117,13 @@ def table(result: Comparison) -> str:
 
 def plot(result: Comparison, axes: Axes) -> None:
     floor = result.teacher.top1 - 10
-    sides = {
+    series = {
         "teacher": ([result.teacher], "s", "black"),
         "peers": ([peer for peer in result.peers if peer.top1 > floor], "o", "#999999"),
         "best peer": ([result.best_peer], "o", "#d55e00"),
         "edge-compress": (result.ours, "D", "#0072b2"),
     }
-    for label, (entries, marker, colour) in sides.items():
+    for label, (entries, marker, colour) in series.items():
         points = [each.ms for each in entries], [each.top1 for each in entries]
         axes.scatter(*points, marker=marker, color=colour, label=label)
     axes.axhline(result.teacher.top1 - DEFAULT_MAX_DROP, color="#bbbbbb", ls="--", label="budget")

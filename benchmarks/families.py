@@ -2,7 +2,7 @@
 
     python benchmarks/families.py --out results/ [--only MODEL ...]
 
-The weights are random and the images unlabelled, since this shows only that the way is open and
+The weights are random and the images unlabelled, since this shows only that every stage works and
 that the file gets faster. It writes families.md. The exit status is 1 if one does not.
 """
 
@@ -29,8 +29,8 @@ SETTINGS = "shrink.width=0.5", "shrink.depth=0.7", "shrink.images=16", "distill.
 SETTINGS += "distill.batch=4", "distill.views=0", "calibration_images=8"
 
 
-def lively(name: str, weights: Path) -> None:
-    """Random weights, with norms that fit them and no branch that starts at zero."""
+def save_random_weights(name: str, weights: Path) -> None:
+    """Save random weights, with norms that fit them and no branch that starts at zero."""
     network = load(name, ModelOptions(), pretrained=False)
     for part in network.module.modules():
         if isinstance(part, torch.nn.BatchNorm2d):
@@ -57,15 +57,15 @@ def main() -> None:
     for name in args.only:
         torch.manual_seed(0)
         out = args.out / name.partition(":")[2]
-        lively(name, weights := out.with_suffix(".pt"))
+        save_random_weights(name, weights := out.with_suffix(".pt"))
         command = [*COMMAND, "run", "kd", "--teacher", name, "--weights", str(weights)]
         command += ["--data", str(images), "--precision", "int8", "--integer-share", "1"]
         run_once([*command, "--qat-steps", "0", *(f"--set={each}" for each in SETTINGS)], out)
         weights.unlink()
         report = report_of(out)
-        cut, (teacher, *_, final) = report["recipe"]["shrink"], report["stages"]
+        pruning, (teacher, *_, final) = report["recipe"]["shrink"], report["stages"]
         before, after = (stage["latency"]["p50"] for stage in (teacher, final))
-        figures = f"{len(cut['widths'])} | {len(cut['drop'])} | {before:.1f} | {after:.1f}"
+        figures = f"{len(pruning['widths'])} | {len(pruning['drop'])} | {before:.1f} | {after:.1f}"
         lines.append(f"| `{name}` | {figures} | {final['parity']:.0e} |")
         all_faster &= after < before
     (args.out / "families.md").write_text(text := "\n".join([*lines, ""]))

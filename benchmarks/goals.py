@@ -1,4 +1,4 @@
-"""Run the product as a user would, and hold each result against its target.
+"""Run the product as a user would, and compare each result with its target.
 
     python benchmarks/goals.py DATA --out results/ [--only CASE ...] [--seeds N]
 
@@ -44,7 +44,7 @@ CASES = {
 
 
 def run_case(name: str, data: Path, results: Path, seeds: int) -> dict[Path, dict[str, float]]:
-    """The figures of each seed's run, by its folder."""
+    """Run a case with each seed, and return each run's figures by its folder."""
     case, runs = CASES[name], {}
     flags = task_flags(case.task, data, results) if case.task else []
     for seed in range(seeds if case.repeated else 1):

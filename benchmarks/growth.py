@@ -19,12 +19,14 @@ TRAIN_IMAGES, SECONDS = 1281, 300  # ImageNet's mean for a class, and the time f
 
 
 def linked(folder: Path, files: list[Path], count: int) -> None:
+    """Fill a new folder with `count` hard links to the files, repeating them as needed."""
     folder.mkdir(parents=True)
     for number, file in zip(range(count), cycle(files)):
         (folder / f"{number}{file.suffix}").hardlink_to(file)
 
 
 def tenfold(data: Path, out: Path) -> bool:
+    """Return whether memory and epoch time stay within target on ten times the images."""
     figures = []
     for count, epochs in ((100, 20), (1000, 2)):
         if not (images := out / f"flowers-{count}").exists():
@@ -47,7 +49,10 @@ def tenfold(data: Path, out: Path) -> bool:
 
 
 def imagenet(data: Path, out: Path) -> bool:
-    """Only ten of the classes show what they are named for, so its accuracy means nothing."""
+    """Return whether a search on data of ImageNet's shape ends in time.
+
+    Only ten of the classes show what they are named for, so the accuracy means nothing.
+    """
     images, real = out / "thousand", data / "imagenette"
     others, flowers = sorted(real.glob("train/*/*")), iter(sorted(data.glob("flowers/*/*/*")))
     for name in () if images.exists() else ImageNetInfo().label_names():

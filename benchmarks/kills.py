@@ -1,8 +1,8 @@
-"""Kill a run twenty times, and hold what it then writes against an unbroken run's.
+"""Kill a run twenty times, and compare what it then writes with an unbroken run's.
 
     python benchmarks/kills.py DATA --out results/
 
-Each kept step gets a kill at a random moment, and the longest get the rest. A kill loses the time
+Each cached step gets a kill at a random moment, and the longest get the rest. A kill loses the time
 since the run last saved, or began. The exit status is 1 if that passes a minute, or files differ.
 """
 
@@ -19,18 +19,19 @@ from tasks import COMMAND, run_once, task_flags
 KILLS, MOST_LOST, FIRST_STEP = 20, 60, 4  # the last two in seconds
 SETTINGS = ["--set=distill.steps=150", "--set=distill.views=0.7", "--precision=int8"]
 SETTINGS += ["--qat-steps=20", "--device=cpu"]
-KEEP_EVERY_STEP = "from compress import cli, cache; step_cache.FINISHED_BYTES = 10**12; cli.main()"
+KEEP_EVERY_STEP = "from compress import cli; from compress.runtime import step_cache; "
+KEEP_EVERY_STEP += "step_cache.FINISHED_BYTES = 10**12; cli.main()"
 SAME = "model.onnx", "teacher.onnx", "weights.safetensors", "recipe.yaml"
 
 
 def saves(out: Path) -> dict[Path, float]:
-    """When each kept step, or part of one, was written."""
+    """Return the time at which each cached step, or checkpoint of one, was written."""
     files = (file for file in out.glob(".work/*/*-*") if file.suffix != ".data")
     return {file: file.stat().st_mtime for file in files}
 
 
 def kill(command: list[str], out: Path, after: str | None, seconds: float) -> float:
-    """So many seconds after that step is done. It gives the seconds that were lost."""
+    """Start the run, kill it `seconds` after the step `after` ends, and return the seconds lost."""
     started = time.time()
     with subprocess.Popen([*command, "--out", out], stderr=subprocess.PIPE) as process:
         next(line for line in process.stderr if line.startswith(b"Disk:"))  # The steps begin.

@@ -39,6 +39,7 @@ FULL = {
 
 
 def top1(task: str, method: str, seed: int, flags: list[str], args: argparse.Namespace) -> float:
+    """Train one student with this loss and seed, and return its top-1 on test."""
     student, length = STUDENTS[task], (FULL if args.full else SHORT)[task]
     training = student["distill"] | length["distill"] | {"loss": LOSSES[method]}
     recipe = student | length | {"distill": training, "precision": "float32", "seed": seed}

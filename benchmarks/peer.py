@@ -53,9 +53,11 @@ def normalised(pixels: Tensor, preprocess: Preprocess) -> Tensor:
 
 @torch.no_grad()
 def cache_teacher(
-    teacher: Network, train: Split, side: int, deadline: float
+    teacher: Network, train: Split, resolution: int, deadline: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Augmented crops at the student's size, the teacher's logits for each, and their labels."""
+    """Return augmented crops at the student's size, the teacher's logits for them, and their
+    labels.
+    """
     augment = v2.Compose(
         [v2.RandomResizedCrop(teacher.preprocess.size, (0.4, 1)), v2.RandomHorizontalFlip()]
     )
@@ -69,13 +71,15 @@ def cache_teacher(
                 crops, logits, targets = map(torch.cat, zip(*rows, strict=True))
                 return crops, logits, targets
             batch = torch.stack([augment(images[index]) for index in chosen])
-            small = v2.functional.resize(batch, [side, side], v2.InterpolationMode.BICUBIC)
+            small = v2.functional.resize(
+                batch, [resolution, resolution], v2.InterpolationMode.BICUBIC
+            )
             rows.append((small, module(normalised(batch, teacher.preprocess)), labels[chosen]))
     raise AssertionError
 
 
 def pretrained(name: str, classes: list[str]) -> tuple[nn.Module, float]:
-    """The network and its learning rate. One that knows the classes keeps its head's rows."""
+    """Return a timm network and its learning rate. If it knows the classes, its head is reused."""
     module, known = timm.create_model(name, pretrained=True), ImageNetInfo().label_names()
     old = module.get_classifier()
     module.reset_classifier(len(classes))
@@ -111,7 +115,7 @@ def distill(
     preprocess: Preprocess,
     deadline: float,
 ) -> nn.Module:
-    """KD on a cosine schedule until the deadline. The checkpoint that is best on val is kept."""
+    """Train with KD on a cosine schedule until the deadline. Return the best checkpoint on val."""
     module.to(memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(module.parameters(), weight_decay=0.05, fused=True)
     checkpoints = []
@@ -179,14 +183,14 @@ def main() -> None:
 
     calibration = sample[:128].contiguous()
     program = torch.onnx.export(module, (calibration[:2],), dynamic_shapes=({0: "batch"},))
-    forms = {"float32": program.model_proto}
+    models = {"float32": program.model_proto}
     for quantizer, quantize in QUANTIZERS.items():
-        forms[quantizer] = quantize(program.model_proto, calibration.numpy())
+        models[quantizer] = quantize(program.model_proto, calibration.numpy())
     args.out.mkdir(parents=True, exist_ok=True)
-    for form, model in forms.items():
+    for precision, model in models.items():
         metadata = {"labels": json.dumps(data.classes), "preprocess": preprocess.model_dump_json()}
         onnx.helper.set_model_props(model, metadata)
-        onnx.save(model, args.out / f"{form}.onnx")
+        onnx.save(model, args.out / f"{precision}.onnx")
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ class Reader(quantization.CalibrationDataReader):
 
 
 def with_onnxruntime(model: onnx.ModelProto, images: np.ndarray) -> onnx.ModelProto:
-    """uint8 activations and 7-bit weights with a scale a channel; its defaults do far worse."""
+    """Quantize to uint8 activations and per-channel 7-bit weights. The defaults do far worse."""
     with TemporaryDirectory() as folder:
         given, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         onnx.save(model, given)

@@ -32,7 +32,7 @@ Row = dict[str, float]
 
 
 def our_runs(model: str, data: Path, results: Path) -> dict[str, Path]:
-    """The default result, and the one with integers forced."""
+    """Return the folders of two runs: the default one, and one with integers forced."""
     command = [*COMMAND, "run", "quantize", "--teacher", f"timm:{model}", "--keep-classes"]
     command += ["--data", str(data / "imagenette")]
     run_once(command, default := results / f"{model}-default")
@@ -67,9 +67,9 @@ def measure(model: str, data: Path, results: Path) -> dict[str, Row]:
     rows: dict[str, Row] = {"float32": {"top1": report_of(runs["default"])["stages"][0]["top1"]}}
     for name, run in runs.items():
         report = report_of(run)
-        form = next(form for form in report["forms"] if form["chosen"])
+        chosen = next(each for each in report["forms"] if each["chosen"])
         cost = json.loads((run / "cost.json").read_bytes())
-        rows[name] = {"top1": report["stages"][-1]["top1"], **form, **cost}
+        rows[name] = {"top1": report["stages"][-1]["top1"], **chosen, **cost}
 
     flowers, distinct = read_data(data / "flowers").test.sample(FLOWERS), [*{*files.values()}]
     guesses = {file: Classifier(file).logits(flowers.files).argmax(1) for file in distinct}
@@ -86,6 +86,7 @@ def measure(model: str, data: Path, results: Path) -> dict[str, Row]:
 
 
 def misses(model: str, rows: dict[str, Row]) -> list[str]:
+    """Return a line for each target that this model's results miss."""
     drops = {name: round(rows["float32"]["top1"] - row["top1"], 6) for name, row in rows.items()}
     bar = min(rows[name]["ms"] for name in ("float32", *QUANTIZERS) if drops[name] <= 1)
     default, forced = rows["default"], rows["integers"]

@@ -15,7 +15,7 @@ DEMO_TEACHER = Path(__file__).parents[1] / "models" / "fashion_mnist"
 class Task(NamedTuple):
     teacher: str
     weights: str | None = None
-    lesson: str | None = None  # how long `teach` first fine-tunes it
+    teach_time: str | None = None  # how long `teach` first fine-tunes it
     peers: tuple[str, ...] = ()  # the configurations that can decide the comparison
 
 
@@ -28,24 +28,24 @@ TASKS = {
     "imagenette": Task(
         "timm:resnet50.a1_in1k", peers=("mobilenetv3_large_100@160", "mobilenetv3_small_100@224")
     ),
-    "cifar10": Task("builtin:resnet56", "cifar10_resnet56.th", lesson="2m"),
+    "cifar10": Task("builtin:resnet56", "cifar10_resnet56.th", teach_time="2m"),
     "fashion-mnist": Task(str(DEMO_TEACHER)),
 }
 
 
 def task_flags(name: str, data: Path, results: Path) -> list[str]:
-    """The teacher and data of `run`."""
+    """Return the teacher and data flags for `run`, after any fine-tuning of the teacher."""
     task, images = TASKS[name], ["--data", str(data / name)]
     model = [task.teacher, *(["--weights", str(data / task.weights)] if task.weights else [])]
-    if task.lesson:
+    if task.teach_time:
         taught = results / f"{name}-teacher"
-        run_once([*COMMAND, "teach", "--model", *model, *images, "--time", task.lesson], taught)
+        run_once([*COMMAND, "teach", "--model", *model, *images, "--time", task.teach_time], taught)
         model = [str(taught)]
     return ["--teacher", *model, *images]
 
 
 def run_once(command: list[str], out: Path) -> dict[str, float]:
-    """The time and peak memory of a command in a new process. A finished one is not repeated."""
+    """Run a command, and return its time and peak memory. A finished one is not repeated."""
     record = out / "cost.json"
     if not record.exists():
         begun = monotonic()

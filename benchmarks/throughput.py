@@ -46,12 +46,12 @@ def module_of(network: Network) -> torch.nn.Module:
 
 
 def plain_loop(teacher: Network, student: Network, folder: Path, tick: Tick) -> None:
-    framing, temperature = teacher.preprocess, OPTIONS.temperature
+    preprocess, temperature = teacher.preprocess, OPTIONS.temperature
     steps = [
-        transforms.RandomResizedCrop(framing.size, (0.4, 1)),
+        transforms.RandomResizedCrop(preprocess.size, (0.4, 1)),
         transforms.RandomHorizontalFlip(),
     ]
-    steps += [transforms.ToTensor(), transforms.Normalize(framing.mean, framing.std)]
+    steps += [transforms.ToTensor(), transforms.Normalize(preprocess.mean, preprocess.std)]
     images = ImageFolder(folder, transforms.Compose(steps))
     loader = DataLoader(images, OPTIONS.batch, shuffle=True, drop_last=True)
     large, small = module_of(teacher), module_of(student).train()
@@ -77,7 +77,7 @@ def bare_passes(student: Network, views: Views, tick: Tick) -> None:
 
 
 def step_seconds(loop: Callable[[Tick], None]) -> list[float]:
-    """Of each step but the first two, which warm up."""
+    """Return the seconds of each step of the loop but the first two, which warm up."""
     ends: list[float] = []
     loop(lambda: ends.append(perf_counter()))
     return [end - start for start, end in pairwise(ends[1:])]
@@ -108,10 +108,10 @@ def main() -> None:
     seconds: dict[str, list[float]] = {name: [] for name in loops}
     for name in ROUNDS * list(loops):
         seconds[name] += step_seconds(loops[name])
-    pace = {name: OPTIONS.batch / median(each) for name, each in seconds.items()}
-    for name, each in pace.items():
-        print(f"| {name} | {each:.0f} | {pace['edge-compress'] / each:.2f} |")
-    sys.exit(any(pace["edge-compress"] < share * pace[name] for name, share in TARGETS.items()))
+    speed = {name: OPTIONS.batch / median(each) for name, each in seconds.items()}
+    for name, each in speed.items():
+        print(f"| {name} | {each:.0f} | {speed['edge-compress'] / each:.2f} |")
+    sys.exit(any(speed["edge-compress"] < share * speed[name] for name, share in TARGETS.items()))
 
 
 if __name__ == "__main__":

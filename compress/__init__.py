@@ -23,18 +23,8 @@ if TYPE_CHECKING:
     from compress.commands.run import run
     from compress.commands.teach import teach
 
-__all__ = [
-    "InputError",
-    "bench",
-    "demo",
-    "evaluate",
-    "export_bundle",
-    "inspect",
-    "predict",
-    "progress",
-    "run",
-    "teach",
-]
+__all__ = ["bench", "demo", "evaluate", "export_bundle", "inspect", "predict", "run", "teach"]
+__all__ += ["InputError", "progress"]
 
 
 def __getattr__(verb: str) -> Any:

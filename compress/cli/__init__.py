@@ -1,4 +1,4 @@
-"""The `edge-compress` command: one file a verb, which parses, calls the library and prints."""
+"""The `edge-compress` command. Each verb has a file, which parses, calls the library and prints."""
 
 import errno
 import sys
@@ -19,9 +19,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command(cls=run.GroupedHelp, epilog=run.EXAMPLES)(run.run)
-for verb in (demo.demo, teach.teach, predict.predict, inspect.inspect, bench.bench):
+for verb in demo.demo, teach.teach, predict.predict, inspect.inspect, bench.bench, export.export:
     app.command()(verb)
-app.command()(export.export)
 app.command("eval")(evaluate.evaluate)
 
 
@@ -37,15 +36,16 @@ def _common(
         bool, typer.Option("--version", callback=_print_version, help="Show the version.")
     ] = False,
 ) -> None:
-    pass
+    """Declare the options that come before the verb."""
 
 
 def main() -> None:
+    """Run the command. Exit with status 2 for bad input, and 1 for a stage that failed."""
     try:
         app()
     except (InputError, OSError, StageError) as error:
         is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-        cure = ". Make room, and the same command resumes." * is_full
-        for line in f"Error: {error}{cure}".split("\n"):
+        advice = ". Make room, and the same command resumes." * is_full
+        for line in f"Error: {error}{advice}".split("\n"):
             typer.echo(as_text(line), err=True)
         sys.exit(1 if isinstance(error, StageError) else 2)

@@ -12,16 +12,11 @@ if TYPE_CHECKING:
     from compress.report.benchmark import Benchmark
 
 
+MODELS = typer.Argument(metavar="MODELS...", help="ONNX files; the first is the baseline.")
+
+
 @flags_for(BenchOptions)
-def bench(
-    models: Annotated[
-        list[Path],
-        typer.Argument(metavar="MODELS...", help="ONNX files; the first is the baseline."),
-    ],
-    *,
-    json: Json = False,
-    **options: Any,
-) -> None:
+def bench(models: Annotated[list[Path], MODELS], *, json: Json = False, **options: Any) -> None:
     """Time ONNX files in turns: here, over ssh or in a phone's browser."""
     if not run_and_print(lambda: compress.bench(*models, **options), _show, json).within_budget:
         raise typer.Exit(BUDGET_MISSED)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import compress
-from compress.cli.options import Json, flags_for
+from compress.cli.options import Json, Model, flags_for
 from compress.cli.output import run_and_print
 from compress.config.data import DataOptions
 from compress.errors import as_text
@@ -13,15 +13,14 @@ if TYPE_CHECKING:
     from compress.commands.evaluate import Evaluation
 
 
+Labelled = Annotated[Path, typer.Option(help="Class folders, or a CSV or Parquet file.")]
+SPLIT = typer.Option(help="train, val, test or all. Default: what was held out.")
+SplitName = Annotated[str | None, SPLIT]
+
+
 @flags_for(DataOptions)
 def evaluate(
-    model: Annotated[Path, typer.Argument(help="An .onnx file that edge-compress wrote.")],
-    data: Annotated[Path, typer.Option(help="Class folders, or a CSV or Parquet file.")],
-    split: Annotated[
-        str | None, typer.Option(help="train, val, test or all. Default: what was held out.")
-    ] = None,
-    json: Json = False,
-    **options: Any,
+    model: Model, data: Labelled, split: SplitName = None, json: Json = False, **options: Any
 ) -> None:
     """Score an exported model on labelled images."""
     run_and_print(lambda: compress.evaluate(model, data, split, **options), _show, json)

@@ -15,12 +15,12 @@ def export(
     run: Annotated[Path, typer.Argument(help="A run folder, or an .onnx file that a run wrote.")],
     out: Annotated[Path | None, typer.Option(help="Default: `bundle`, beside the model.")] = None,
     image: Annotated[
-        Path | None, typer.Option(help="The reference picture. Default: a drawn pattern.")
+        Path | None, typer.Option(help="The reference picture. Default: a generated pattern.")
     ] = None,
     overwrite: Annotated[bool, typer.Option(help="Replace an earlier bundle.")] = False,
     json: Json = False,
 ) -> None:
-    """Write what an app needs: the model in three forms, a reference, and code to start from."""
+    """Write what an app needs: the model in three formats, a reference, and code to start from."""
     run_and_print(lambda: compress.export_bundle(run, out, image, overwrite), _show, json)
 
 

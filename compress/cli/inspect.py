@@ -13,13 +13,11 @@ if TYPE_CHECKING:
     from compress.commands.inspect import Inspection
 
 
+Teacher = Annotated[str, typer.Option(help=Recipe.model_fields["teacher"].description)]
+
+
 @flags_for(Recipe, *ModelOptions.model_fields, "pretrained")
-def inspect(
-    teacher: Annotated[str, typer.Option(help=Recipe.model_fields["teacher"].description)],
-    *,
-    json: Json = False,
-    **options: Any,
-) -> None:
+def inspect(teacher: Teacher, *, json: Json = False, **options: Any) -> None:
     """Show where a model's time goes, and what can be pruned."""
     from compress.commands.preflight import check_inputs
     from compress.config.checking import validate
@@ -50,11 +48,9 @@ def _show(found: "Inspection") -> None:
         [g.name, f"no: {g.left_whole}" if g.left_whole else "yes", str(g.width), share(g.macs)]
         for g in found.groups
     ]
-    print_table(
-        Table(["Channel group", "Prunable", "Width", "MACs touched"], groups), text_columns=2
-    )
-    print_table(
-        Table(["Removable block", "MACs"], [[n, share(m)] for n, m in found.blocks.items()])
-    )
+    headings = ["Channel group", "Prunable", "Width", "MACs touched"]
+    print_table(Table(headings, groups), text_columns=2)
+    blocks = [[name, share(macs)] for name, macs in found.blocks.items()]
+    print_table(Table(["Removable block", "MACs"], blocks))
     typer.echo(f"shrink.end can move the head up to: {', '.join(found.ends)}")
     typer.echo(f"Stages end at: {', '.join(found.stages)}")

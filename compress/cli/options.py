@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import wraps
 from inspect import Parameter, signature
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,6 +13,7 @@ from compress.config.recipe import Recipe
 from compress.errors import InputError
 
 Verb = Callable[..., None]
+Model = Annotated[Path, typer.Argument(help="An .onnx file that edge-compress wrote.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, alone on stdout.")]
 Settings = Annotated[
     list[str] | None,
@@ -35,16 +37,15 @@ def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:
         field = schema.model_fields[key]
         is_switch = field.annotation is bool
         plain = field.is_required() or is_switch or field.default in (None, [])
-        default = (
-            field.default[0] if field.default and isinstance(field.default, list) else field.default
-        )
-        text = f"{field.description}{'' if plain else f' Default: {default}.'}"
+        first = field.default[0] if isinstance(field.default, list) and not plain else field.default
+        text = f"{field.description}{'' if plain else f' Default: {first}.'}"
         option = typer.Option(help=text, show_default=False, metavar=None if is_switch else "VALUE")
         text_kind = list[str] if key in repeatable else str
         kind = Annotated[bool | None if is_switch else text_kind | None, option]  # type: ignore[valid-type]
         return Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
 
     def gathered(key: str, value: Any) -> Any:
+        """Convert a repeated flag's values to what the schema takes for that key."""
         if key in listed:
             return ",".join(value)
         return value[0] if key in repeatable and len(value) == 1 else value
@@ -52,13 +53,8 @@ def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:
     def decorate(verb: Verb) -> Verb:
         @wraps(verb)
         def with_flags(**given: Any) -> None:
-            verb(
-                **{
-                    key: gathered(key, value)
-                    for key, value in given.items()
-                    if value is not None or key not in keys
-                }
-            )
+            passed = (key for key in given if given[key] is not None or key not in keys)
+            verb(**{key: gathered(key, given[key]) for key in passed})
 
         own = [p for p in signature(verb).parameters.values() if p.kind is not p.VAR_KEYWORD]
         first = [p for p in own if p.kind is not p.KEYWORD_ONLY]
@@ -71,6 +67,7 @@ def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:
 
 
 def with_settings(options: dict[str, Any], settings: list[str] | None) -> dict[str, Any]:
+    """Return the options with each `--set KEY=VALUE` merged in. A dotted key is nested."""
     from compress.config.loader import merge
     from compress.config.yaml_text import parse_value
 

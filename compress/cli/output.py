@@ -18,10 +18,13 @@ BUDGET_MISSED = 3
 def run_and_print(
     work: Callable[[], Result], show: Callable[[Result], None], as_json: bool
 ) -> Result:
-    # Whatever a library or the user's model file prints must stay out of the result.
+    """Run `work` with progress shown, print its result as text or JSON, and return it.
+
+    Anything that a library or the user's model prints goes to stderr, to stay out of the result.
+    """
     with progress.shown(), redirect_stdout(sys.stderr):
         result = work()
-    if int(os.environ.get("RANK", 0)):  # Of the processes that torchrun starts, one speaks.
+    if int(os.environ.get("RANK", 0)):  # Under torchrun, only rank 0 prints.
         return result
     if as_json:
         typer.echo(to_json(result, indent=2))

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import compress
-from compress.cli.options import Json
+from compress.cli.options import Json, Model
 from compress.cli.output import run_and_print
 from compress.errors import InputError, as_text, some
 
@@ -12,13 +12,12 @@ if TYPE_CHECKING:
     from compress.commands.predict import Prediction
 
 
+IMAGES = typer.Argument(metavar="IMAGES...", help="Pictures, or folders of them.")
+Top = Annotated[int, typer.Option(min=1, help="How many classes to show.")]
+
+
 def predict(
-    model: Annotated[Path, typer.Argument(help="An .onnx file that edge-compress wrote.")],
-    images: Annotated[
-        list[Path], typer.Argument(metavar="IMAGES...", help="Pictures, or folders of them.")
-    ],
-    top: Annotated[int, typer.Option(min=1, help="How many classes to show.")] = 3,
-    json: Json = False,
+    model: Model, images: Annotated[list[Path], IMAGES], top: Top = 3, json: Json = False
 ) -> None:
     """Classify pictures with an exported model."""
     results = run_and_print(lambda: compress.predict(model, images, top=top), _show, json)

@@ -23,19 +23,14 @@ Examples:
   Your own architecture, pruned to run in 2 ms:
     edge-compress run prune --teacher net.py:make --weights mine.pth --data photos/ --latency 2ms
 """
+RECIPE_HELP = "auto (the default), prune, kd, sp, bckd, quantize or a YAML file."
+RecipeName = Annotated[str | None, typer.Argument(help=RECIPE_HELP)]
+STUDENT_FLAGS = "student", "student_weights", "pretrained", "assistant", "protect"
 GROUPS = {
     "Budgets": ["max_drop", "min_agreement", "latency", "size", "time", "metric"],
     "Teacher": ["teacher", *ModelOptions.model_fields, "keep_classes", "trust_teacher"],
     "Data": ["data", "labels", *DataOptions.model_fields, "train_images"],
-    "Student and training": [
-        "student",
-        "student_weights",
-        "pretrained",
-        "assistant",
-        "protect",
-        "seed",
-        "device",
-    ],
+    "Student and training": [*STUDENT_FLAGS, "seed", "device"],
     "Quantization": ["precision", "integer_share", "qat_steps", "calibration_images"],
     "Measuring latency": ["target", "threads", "batch"],
     "Output": ["out", "overwrite", "input", "tensorboard", "json"],
@@ -55,14 +50,7 @@ class GroupedHelp(TyperCommand):
 
 @flags_for(Recipe)
 def run(
-    recipe: Annotated[
-        str | None,
-        typer.Argument(help="auto (the default), prune, kd, sp, bckd, quantize or a YAML file."),
-    ] = None,
-    *,
-    settings: Settings = None,
-    json: Json = False,
-    **options: Any,
+    recipe: RecipeName = None, *, settings: Settings = None, json: Json = False, **options: Any
 ) -> None:
     """Compress a teacher into one ONNX file. Flags override the recipe."""
     from compress.commands.preflight import check_job
@@ -74,6 +62,7 @@ def run(
 
 
 def report_on(work: Callable[[], "Report"], as_json: bool) -> None:
+    """Run `work` and print its report. Exit with status 3 if the budget was missed."""
     from compress.report.terminal import print_report
 
     try:

@@ -19,13 +19,14 @@ from compress.targets.target import CPU_PROVIDER, Target
 
 
 def bench(*models: str | Path | list[str | Path], **options: Any) -> Benchmark:
-    """The first model is the baseline. `options` are those of `BenchOptions`."""
+    """Time ONNX files on each target, at each provider, thread count and batch size.
+
+    The first model is the baseline. `options` are those of `BenchOptions`.
+    """
     wanted = validate(BenchOptions, options)
     targets = [target_named(name, side=wanted.input_size) for name in wanted.target]
     if len(wanted.threads) > 1 and any(name.startswith("browser") for name in wanted.target):
-        raise InputError(
-            "A page cannot change its threads. Give the browser one --threads at a time."
-        )
+        raise InputError("A page cannot change its threads. Give the browser one --threads value.")
     given = (each for part in models for each in (part if isinstance(part, list) else [part]))
     if not (files := list(map(model_file, given))):
         raise InputError("Name at least one .onnx file.")
@@ -49,6 +50,7 @@ def bench(*models: str | Path | list[str | Path], **options: Any) -> Benchmark:
 
 
 def _sweep(target: Target, files: list[Path], wanted: BenchOptions) -> Iterator[Timed]:
+    """Yield each file's timing at every combination of provider, threads and batch size."""
     providers = target.description.providers if wanted.provider == ["all"] else wanted.provider
     for setting in product(providers, wanted.threads, wanted.batch):
         target.provider, target.threads, target.batch = setting

@@ -32,7 +32,7 @@ class Evaluation(Accuracy):
 def evaluate(model: str | Path, data: Any, split: str | None = None, **options: Any) -> Evaluation:
     """Score on `split`, or else on the held-out images. `options` are those of `DataOptions`.
 
-    A split that the data lacks is drawn as `run` and `teach` draw it.
+    A split that the data lacks is sampled as `run` and `teach` sample it.
     """
     if split not in (None, *SPLITS, ALL):
         raise InputError(f"--split takes train, val, test or all, not {split!r}.")
@@ -72,6 +72,7 @@ def _choose(
 
 
 def _all(listing: Listing) -> Checked:
+    """Return the readable images of all the splits together."""
     splits = listing.splits.values()
     files = [file for split in splits for file in split.files]
     return readable(Split(files, [name for split in splits for name in split.names]))
@@ -90,6 +91,7 @@ def _unseen_by(classifier: Classifier, listing: Listing, source: Any) -> Split |
 
 
 def _without_copies(splits: dict[str, Split], name: str) -> Split:
+    """Return a split's readable images, without those that are also in an earlier split."""
     earlier = splits.keys() & SPLITS[: SPLITS.index(name)]
     others = (file for each in earlier for file in splits[each].files)
     checked = readable(splits[name])

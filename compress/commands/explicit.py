@@ -2,7 +2,7 @@
 
 from compress.commands.inputs import RunInputs
 from compress.commands.reserve import TimedExport, timed_export
-from compress.commands.result import RunResult, note_teaching, quantized
+from compress.commands.result import RunResult, note_teaching, quantize_best
 from compress.config.stages import Distill, Shrink
 from compress.distill.loop import Trained
 from compress.distill.stage import distill, prepare_teacher
@@ -20,6 +20,7 @@ FEW_STEPS = 100
 
 
 def follow_recipe(inputs: RunInputs) -> RunResult:
+    """Prune, distill and quantize as the recipe says, and export the model after each stage."""
     recipe, student, losses = inputs.recipe, inputs.student, []
     files, latest = {"teacher": inputs.teacher_export.file}, None
     pruning, training = recipe.shrink, recipe.distill
@@ -43,7 +44,7 @@ def follow_recipe(inputs: RunInputs) -> RunResult:
         latest, losses = export("distilled", trained.network), trained.losses
 
     explicit = recipe.updated(search=None, shrink=pruning, distill=training)
-    return quantized(inputs, RunResult(explicit, files, inputs.student, losses), latest)
+    return quantize_best(inputs, RunResult(explicit, files, inputs.student, losses), latest)
 
 
 def _train(

@@ -15,6 +15,11 @@ def export_bundle(
     image: str | Path | None = None,
     overwrite: bool = False,
 ) -> Bundle:
+    """Write the files that an app needs to run a model, and return their description.
+
+    `run` is a run folder or an ONNX file. `image` is the reference picture, by default a generated
+    pattern. `out` defaults to `bundle`, beside the model.
+    """
     classifier = Classifier(file := model_file(run))
     folder = Path(out).expanduser() if out else file.with_name("bundle")
     picture = decode(Path(image).expanduser()) if image else None

@@ -49,9 +49,8 @@ def resuming(job: Job, data: Data) -> AbstractContextManager[None]:
     """Cache the job's steps, for as long as the images, our code and its libraries are the same."""
     versions = [metadata.version(name) for name in LIBRARIES.split()]
     code = [file.read_bytes() for root in SOURCE_FOLDERS for file in sorted(root.rglob("*.py"))]
-    return step_cache.caching(
-        job.scratch, step_cache.digest(data.identity, versions, *code), job.time
-    )
+    inputs = step_cache.digest(data.identity, versions, *code)
+    return step_cache.caching(job.scratch, inputs, job.time)
 
 
 def write_run(folder: Path, files: Mapping[str, bytes], report: str) -> None:

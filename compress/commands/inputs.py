@@ -39,6 +39,8 @@ TEST_SHARES, ENOUGH_TEST_IMAGES, FEWEST_TEST_IMAGES = (0.12, 0.2), 1000, 300
 
 @dataclass(frozen=True)
 class RunInputs:
+    """Everything that the stages of a run read. Nothing here changes once it is prepared."""
+
     recipe: Recipe  # with its default budget, and all that was settled about teacher and data
     data: Data  # with only the test images that there is time for
     val: Split  # the part of val that a search scores on
@@ -58,6 +60,7 @@ class RunInputs:
 
 
 def prepare(recipe: Recipe, data: Data, clock: Clock, target: Target) -> RunInputs:
+    """Load, check and export the teacher, and size `val` and `test` to the time limit."""
     recipe = _with_default_budget(recipe, data)
     announce_too_few_images(recipe, data.test)
     teacher = load_teacher(recipe, data)
@@ -73,9 +76,9 @@ def prepare(recipe: Recipe, data: Data, clock: Clock, target: Target) -> RunInpu
 
     exported = timed_export(teacher, recipe.input, val_sample(data).files, "teacher")
     target.try_out(exported.file.model)
-    target_slowness, pace = slowness(target), exported.seconds_per_image
-    val = val_sample(data, VAL_SHARE * clock.left / pace if recipe.searches else np.inf)
-    data = replace(data, test=_affordable_test(recipe, data.test, clock.seconds / pace))
+    target_slowness, per_image = slowness(target), exported.seconds_per_image
+    val = val_sample(data, VAL_SHARE * clock.left / per_image if recipe.searches else np.inf)
+    data = replace(data, test=_affordable_test(recipe, data.test, clock.seconds / per_image))
 
     # The teacher's answers stand in for labels that are missing, or that do not count.
     classifier = Classifier(exported.file.model)
@@ -99,6 +102,7 @@ def val_sample(data: Data, affordable: float = np.inf) -> Split:
 
 
 def _affordable_test(recipe: Recipe, test: Split, images_in_all_the_time: float) -> Split:
+    """Return as much of `test` as the teacher has time for, with a note if that is not all."""
     least, most = np.multiply(TEST_SHARES, images_in_all_the_time)
     count = round(max(FEWEST_TEST_IMAGES, np.clip(ENOUGH_TEST_IMAGES, least, most)))
     if not recipe.is_timed or count >= len(test):

@@ -23,6 +23,8 @@ from compress.targets.timing import Latency
 
 
 class GroupSummary(BaseModel):
+    """A set of channels that must be pruned together."""
+
     name: str
     width: int
     macs: int  # of the layers that write or read these channels
@@ -30,6 +32,8 @@ class GroupSummary(BaseModel):
 
 
 class Inspection(BaseModel):
+    """A network's size, latency and prunable parts, as `inspect` reports them."""
+
     architecture: str
     preprocess: Preprocess
     contract: str  # as the flags that state it
@@ -47,13 +51,16 @@ class Inspection(BaseModel):
 
 @torch_threads_within_quota()
 def inspect(teacher: Any, pretrained: bool = True, **options: Any) -> Inspection:
-    """`options` are those of `ModelOptions`, such as `weights` and `input_size`."""
+    """Profile a network on this machine, and list the channels and blocks that can be pruned.
+
+    `options` are those of `ModelOptions`, such as `weights` and `input_size`.
+    """
     objects = Objects()
     name = objects.named({"teacher": teacher})["teacher"]
     with registered_modules(objects.modules):
         network = load(name, validate(ModelOptions, options), pretrained)
     structure, cpu = network.structure, Cpu()
-    with progress.task("Trying cuts"):
+    with progress.task("Finding what can be pruned"):
         groups, blocks = find_groups(network), removable_blocks(network)
     with progress.task("Exporting"):
         model = export(network).SerializeToString()

@@ -17,7 +17,7 @@ from compress.data.preprocess import Preprocess
 from compress.data.read import read_data, read_train
 from compress.data.splits import Data
 from compress.data.views import Views
-from compress.distill.loop import help_train
+from compress.distill.loop import train_as_worker
 from compress.distill.teacher_outputs import CACHE_LIMIT
 from compress.errors import InputError
 from compress.networks.classes import match_classes
@@ -47,19 +47,19 @@ def perform(
     ):
         torch.manual_seed(job.seed)
         if distributed.rank():
-            return _help(job, objects)
+            return _work_for_rank_zero(job, objects)
         with claim(job, *job.sources), progress.taking_notes(), logging_to(job.tensorboard):
-            progress.begin(steps, (job.time or DEFAULT_SECONDS) if job.is_timed else None)
+            seconds = (job.time or DEFAULT_SECONDS) if job.is_timed else None
+            progress.begin(steps, seconds)
             progress.step("Reading the data")
-            data = _read(job, objects)
+            data = _read(job, objects, seconds)
             with resuming(job, data):
                 result = work(data, Clock.for_command(job.time, begun))
         distributed.broadcast(result)
         return result
 
 
-def _read(job: Job, objects: Objects) -> Data:
-    seconds = (job.time or DEFAULT_SECONDS) if job.is_timed else None
+def _read(job: Job, objects: Objects, seconds: float | None) -> Data:
     return read_data(
         objects.source(job.data),
         job.scratch,
@@ -82,7 +82,11 @@ def _hints(job: Job) -> Hints:
         return load(name, job.model_copy(update={"weights": weights}))
 
     def fit(classes: Sequence[str]) -> Fit:
-        # The run must draw the same random numbers, and make the same notes, as with no doubt.
+        """Return how well these classes match the teacher's outputs.
+
+        The check leaves the random state and the notes as they were, so that it cannot change the
+        run.
+        """
         with torch.random.fork_rng(devices=[]), progress.without_notes():
             if match_classes(teacher(), classes, keep_all=True, in_order=False):
                 return Fit.NAMES
@@ -92,11 +96,11 @@ def _hints(job: Job) -> Hints:
 
 
 def training_views(
-    job: Job, data: Data, framing: Preprocess, augment: Augment, trains: bool = True
+    job: Job, data: Data, preprocess: Preprocess, augment: Augment, trains: bool = True
 ) -> Views:
-    """Once the disk is known to hold them."""
-    distributed.broadcast((framing, augment, data.sampled))
-    views = Views(data.train, framing, augment, job.seed, job.scratch)
+    """Build the augmented training set. Raise InputError if it `trains` and disk space is short."""
+    distributed.broadcast((preprocess, augment, data.sampled))
+    views = Views(data.train, preprocess, augment, job.seed, job.scratch)
     if not trains:
         return views
     needed, free = views.bytes_needed(), shutil.disk_usage(job.out).free
@@ -112,10 +116,10 @@ def training_views(
     return views
 
 
-def _help(job: Job, objects: Objects) -> Result:  # type: ignore[type-var]
-    """In the other processes of a `torchrun`."""
+def _work_for_rank_zero(job: Job, objects: Objects) -> Result:  # type: ignore[type-var]
+    """Load the training data and join every training, in a `torchrun` process other than rank 0."""
     with progress.watched_by(progress.Watcher()):
-        framing, augment, sampled = distributed.broadcast()
+        preprocess, augment, sampled = distributed.broadcast()
         for name in map(str, filter(None, job.sources)):
             if (folder := Path(name).expanduser()).is_dir():
                 name = read_description(folder).architecture
@@ -124,5 +128,5 @@ def _help(job: Job, objects: Objects) -> Result:  # type: ignore[type-var]
         scratch = job.scratch if job.scratch.is_dir() else None  # It may be elsewhere.
         source = objects.source(job.data)
         train = read_train(source, scratch, sampled, job.reads_labels, _hints(job))
-        result: Result = help_train(Views(train, framing, augment, job.seed, scratch))
+        result: Result = train_as_worker(Views(train, preprocess, augment, job.seed, scratch))
     return result

@@ -18,8 +18,10 @@ from compress.tasks.metrics import accuracy
 def measure_stages(
     files: Mapping[str, Exported], test: Split, target: Target
 ) -> tuple[list[Stage], list[np.ndarray]]:
-    """Each stage's figures, and the output that it chose for each image."""
-    # A stage that changed nothing shares the figures of the one before.
+    """Time and score each stage's file. Return the figures, and each stage's answers on `test`.
+
+    A stage that changed nothing shares the figures of the one before.
+    """
     distinct = list(dict.fromkeys(file.model for file in files.values()))
     latencies = dict(zip(distinct, target.measure(distinct), strict=True))
     answers: dict[bytes, np.ndarray] = {}
@@ -27,9 +29,8 @@ def measure_stages(
     for name, file in files.items():
         classifier, network = Classifier(file.model), file.network
         if file.model not in answers:
-            answers[file.model] = network.task.answers(
-                classifier.logits(test.files, f"Testing: {name}")
-            )
+            logits = classifier.logits(test.files, f"Testing: {name}")
+            answers[file.model] = network.task.answers(logits)
         stages.append(
             Stage(
                 name=name,
@@ -48,7 +49,7 @@ def measure_stages(
 
 
 def _preprocess_ms(classifier: Classifier, test: Split) -> float:
-    """From a decoded picture to the file's input."""
+    """Return the median milliseconds to turn a decoded image into the model's input."""
     times = []
     for image in map(decode, test.sample(15).files):
         start = perf_counter()

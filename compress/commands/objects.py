@@ -11,11 +11,13 @@ MODELS = "teacher", "student", "assistant", "model"
 
 @dataclass
 class Objects:
+    """The modules and the data set that a caller passed, under the names that a recipe uses."""
+
     modules: dict[str, nn.Module] = field(default_factory=dict)
     data: Any = None
 
     def named(self, options: dict[str, Any]) -> dict[str, Any]:
-        """The options with a name in place of each object, which is kept here."""
+        """Store each object among the options, and return the options with names in their place."""
         options = dict(options)
         for key in options.keys() & MODELS:
             given = options[key]
@@ -28,6 +30,7 @@ class Objects:
         return options
 
     def source(self, named: Path) -> Any:
+        """Return the caller's data set if there is one, or else the path in the recipe."""
         return named if self.data is None else self.data
 
     def _name(self, name: str, model: Any) -> Any:

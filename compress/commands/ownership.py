@@ -46,6 +46,8 @@ BENCH = Output(
 
 
 class Manifest(BaseModel):
+    """The hashes of the files that we wrote to a folder."""
+
     format: Literal[1] = 1
     # While a result is being replaced, a file may have either the old hash or the new one.
     sha256: dict[str, list[str]] = {}
@@ -138,9 +140,12 @@ def remove_results(folder: Path, output: Output) -> bool:
 
 
 def _manifest(folder: Path, output: Output) -> Manifest:
+    """Return the folder's manifest, or an empty one if nothing there is known to be ours.
+
+    Version 0.1 wrote no manifest, so for its folders one is rebuilt from the record.
+    """
     with suppress(OSError, ValueError):
         return Manifest.model_validate_json((folder / output.manifest).read_bytes())
-    # Version 0.1 wrote no manifest. Its record shows which files it wrote.
     with suppress(OSError, ValueError):
         record = json.loads((folder / output.record).read_bytes())
         if isinstance(record, dict) and output.record_keys <= record.keys():
@@ -148,13 +153,13 @@ def _manifest(folder: Path, output: Output) -> Manifest:
             if output is RUN:
                 names = RUN_FILES if "stages" in record else TEACHER_FILES
             files = (file for file in folder.iterdir() if file.name in (*names, output.record))
-            return Manifest(
-                sha256={file.name: [_sha256(file)] for file in files if _is_plain(file)}
-            )
+            hashes = {file.name: [_sha256(file)] for file in files if _is_plain(file)}
+            return Manifest(sha256=hashes)
     return Manifest()
 
 
 def _remove_unchanged(folder: Path, manifest: Manifest, output: Output) -> bool:
+    """Delete the files that match the manifest, record first. Return whether there were any."""
     ours = [file for file in folder.iterdir() if manifest.matches(file)]
     for file in sorted(ours, key=lambda file: file.name != output.record):
         file.unlink()
@@ -162,6 +167,7 @@ def _remove_unchanged(folder: Path, manifest: Manifest, output: Output) -> bool:
 
 
 def _set_aside(file: Path) -> None:
+    """Rename a file that is in the way to a free `.bak` name, and tell the user."""
     names = (file.with_name(f"{file.name}.{number}.bak") for number in count(1))
     backup = file.rename(next(name for name in names if not os.path.lexists(name)))
     progress.announce(f"{as_text(file)} was not as we wrote it, and is kept as {backup.name}.")
@@ -172,6 +178,7 @@ def _save(manifest: Path, hashes: dict[str, list[str]]) -> None:
 
 
 def _staged(file: Path, content: bytes) -> Path:
+    """Write the content to a hidden file beside `file`, and return its path for renaming."""
     (partial := file.with_name(f".{file.name}.partial")).unlink(missing_ok=True)
     partial.write_bytes(content)
     return partial

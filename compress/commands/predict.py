@@ -25,6 +25,8 @@ Picture = str | Path | Image.Image
 
 
 class Prediction(BaseModel):
+    """The model's answer for one picture, or the reason why there is none."""
+
     file: str
     label: str | None = None  # None if the picture cannot be read
     probabilities: dict[str, float] = {}  # of the likeliest classes, in falling order
@@ -68,6 +70,7 @@ def _classify(classifier: Classifier, top: int, files: Sequence[Source]) -> list
 
 
 def _sources(image: Picture, index: int) -> Iterable[Source]:
+    """Return the pictures that one argument stands for: itself, or the files of a folder."""
     if isinstance(image, Image.Image):
         with suppress(OSError, ValueError):  # Its result will report the failure.
             image.load()  # Several threads cannot load one image.

@@ -62,6 +62,7 @@ def check_inputs(*inputs: str | Path | None) -> None:
 
 
 def _check_model(name: str) -> None:
+    """Raise InputError if the name is certainly not that of a model."""
     origin, _, item = name.partition(":") if name.startswith("hf:") else name.rpartition(":")
     if origin in ("timm", "torchvision"):
         _check_published(origin, item)
@@ -83,9 +84,7 @@ def _check_model(name: str) -> None:
 def _check_published(library: str, name: str) -> None:
     """Look for the name in the library's source, since importing the library would load torch."""
     models, keys = _names_in_source(library)
-    if not models:  # The source is not installed, or has changed its form.
-        return
-    if name in models or name in keys:
+    if not models or name in models or name in keys:  # With no source to read, any name passes.
         return
     architecture, _, tag = name.partition(".")
     tagged = [key for key in keys if key.startswith(f"{architecture}.")]
@@ -107,6 +106,7 @@ def _names_in_source(library: str) -> tuple[list[str], list[str]]:
 
 
 def _check_factory(file: Path, factory: str) -> None:
+    """Raise InputError if the Python file certainly does not define `factory`."""
     code = file.read_text(encoding="utf-8", errors="replace")
     makes_names = re.search(r"import\s+\*|__getattr__|globals\(|locals\(|setattr|exec\(", code)
     if factory not in re.findall(r"\w+", code) and not makes_names:

@@ -26,23 +26,22 @@ PICTURES = 12
 
 
 def publish(inputs: RunInputs, result: RunResult) -> Report:
-    stages, guesses = measure_stages(result.files, inputs.data.test, inputs.target)
-    differing = np.flatnonzero(guesses[0] != guesses[-1])
+    """Test and time each stage's file, write the run folder, and return the report."""
+    stages, answers = measure_stages(result.files, inputs.data.test, inputs.target)
+    differing = np.flatnonzero(answers[0] != answers[-1])
     shown = differing[:: max(1, len(differing) // PICTURES)][:PICTURES]
-    report = _report(inputs, result, stages, guesses, shown)
+    report = _report(inputs, result, stages, answers, shown)
     teacher, *_, final = result.files.values()
     recipe = result.recipe
     public = forwardable(report, Redactor(recipe))
+    recipe_text = yaml.safe_dump(replayable(recipe), sort_keys=False, allow_unicode=True)
+    pictures = inputs.data.test.take(shown).files
     files = {
         "model.onnx": final.model,
         "teacher.onnx": teacher.model,
-        "recipe.yaml": yaml.safe_dump(
-            replayable(recipe), sort_keys=False, allow_unicode=True
-        ).encode(),
+        "recipe.yaml": recipe_text.encode(),
         "report.html": report_page(public).encode(),
-        "disagreements.html": disagreements_page(
-            report, inputs.data.test.take(shown).files
-        ).encode(),
+        "disagreements.html": disagreements_page(report, pictures).encode(),
         **network_files(final.network),
     }
     write_run(recipe.out, files, public.model_dump_json(indent=2))
@@ -53,12 +52,13 @@ def _report(
     inputs: RunInputs,
     result: RunResult,
     stages: list[Stage],
-    guesses: list[np.ndarray],
+    answers: list[np.ndarray],
     shown: np.ndarray,
 ) -> Report:
+    """Assemble the report. `shown` indexes the test images that it lists as disagreements."""
     recipe, data, target = result.recipe, inputs.data, inputs.target
     labels = inputs.teacher.labels
-    right = [each == inputs.teacher.task.targets(data.test) for each in guesses]
+    right = [each == inputs.teacher.task.targets(data.test) for each in answers]
     teacher, final = stages[0], stages[-1]
     drop = score_interval(right[0], right[-1], metric_weights(recipe, data.test))
     verdict = judge(recipe, data.test, drop, teacher, final, len(labels))
@@ -71,7 +71,7 @@ def _report(
     ]
     credits = dict.fromkeys(file.network.credit for file in result.files.values())
     notes += [f"Pretrained weights: {credit}." for credit in credits if credit]
-    if len({bool(form.integer_share) for form in result.precisions}) > 1:
+    if len({bool(each.integer_share) for each in result.precisions}) > 1:
         notes.append(
             "A precision that wins on this target may not on another: x86, native Arm and "
             "WebAssembly differ most in their integer kernels."
@@ -98,8 +98,8 @@ def _report(
             Disagreement(
                 file=as_text(PurePath(str(data.test.files[at])).name),
                 label=data.test.names[at],
-                teacher=labels[guesses[0][at]],
-                student=labels[guesses[-1][at]],
+                teacher=labels[answers[0][at]],
+                student=labels[answers[-1][at]],
             )
             for at in shown
         ],
@@ -111,19 +111,19 @@ def _report(
 
 
 def _widths(start: Network, end: Network) -> dict[str, tuple[int, int]]:
-    before, after = (
-        {
-            name: len(each.module.get_parameter(f"{name}.weight"))
-            for name in each.structure.by_layer(lambda _: 0)
-        }
-        for each in (start, end)
-    )
+    """Return each layer's width before and after pruning, or nothing if they do not compare."""
+
+    def layer_widths(network: Network) -> dict[str, int]:
+        names = network.structure.by_layer(lambda _: 0)
+        return {name: len(network.module.get_parameter(f"{name}.weight")) for name in names}
+
+    before, after = layer_widths(start), layer_widths(end)
     widths = {name: (width, after.get(name, 0)) for name, width in before.items()}
     return {} if before == after or not after.keys() <= before.keys() else widths
 
 
 def _curves(losses: list[dict[str, float]]) -> dict[str, list[float]]:
-    """Each term's mean over equal runs of steps."""
+    """Return each loss term's curve, averaged down to at most `CURVE_POINTS` points."""
     stride = len(losses) // CURVE_POINTS + 1
     runs = [losses[start : start + stride] for start in range(0, len(losses), stride)]
     terms = losses[0] if losses else {}

@@ -1,4 +1,4 @@
-"""Estimating the time that a run must keep back for its last stages, from its earlier exports."""
+"""Estimating the time that a run must reserve for its last stages, from its earlier exports."""
 
 from dataclasses import dataclass
 
@@ -14,11 +14,13 @@ from compress.targets.timing import timing_seconds
 
 OVERHEAD = 4  # seconds for the quantizer's graph passes, naming the hardware, and writing
 CALIBRATION_COST = 20  # inferences for each calibration image
-UNKNOWN_STUDENT = 0.005  # seconds an image on one core, decoding included
+UNKNOWN_STUDENT = 0.005  # seconds per image on one core, decoding included
 
 
 @dataclass(frozen=True)
 class TimedExport:
+    """An exported file, with the time that it took to export and to run."""
+
     file: Exported
     export_seconds: float
     seconds_per_image: float  # on all cores, decoding included
@@ -27,6 +29,7 @@ class TimedExport:
 def timed_export(
     network: Network, input_type: InputType, sample: list[Source], stage: str
 ) -> TimedExport:
+    """Export the network, and time both the export and inference on the sample."""
     watch = Clock()
     file = export_checked(network, input_type, sample, stage)
     export_seconds, sample = watch.elapsed, sample[: 2 * BATCH * cores()]
@@ -37,6 +40,8 @@ def timed_export(
 
 @dataclass(frozen=True)
 class Reserve:
+    """Estimates the seconds that the last stages of a run will need."""
+
     teacher: TimedExport
     slowness: float  # the target's latency over this machine's
     test_images: int
@@ -57,6 +62,6 @@ class Reserve:
         return val * each + testing + timing + OVERHEAD
 
     def _seconds_per_image(self, student: TimedExport | None) -> float:
-        """Before any student exists, one is assumed to be a few times faster than the teacher."""
+        """Return the student's seconds per image, or a guess if there is no student yet."""
         unknown = min(self.teacher.seconds_per_image / 3, UNKNOWN_STUDENT / cores())
         return student.seconds_per_image if student else unknown

@@ -19,6 +19,8 @@ SCORING_SECONDS = 6  # for one precision on val
 
 @dataclass(frozen=True)
 class RunResult:
+    """The files that a run's stages made, and the history that its report shows."""
+
     recipe: Recipe  # with every choice made explicit, so that it makes the same model again
     files: dict[str, Exported]  # by stage, the teacher first and the file that ships last
     start: Network | None = None  # the student before any pruning
@@ -27,7 +29,7 @@ class RunResult:
     precisions: list[PrecisionResult] = field(default_factory=list)
 
 
-def quantized(inputs: RunInputs, result: RunResult, student: TimedExport | None) -> RunResult:
+def quantize_best(inputs: RunInputs, result: RunResult, student: TimedExport | None) -> RunResult:
     """Quantize the student, or else the teacher, and return the result with the best precision."""
     progress.step("Quantizing", inputs.clock)
     latest = student or inputs.teacher_export
@@ -35,10 +37,10 @@ def quantized(inputs: RunInputs, result: RunResult, student: TimedExport | None)
     options = QuantizeOptions.of(result.recipe)
     quantizer = Quantizer(latest.file, inputs.views, val, inputs.target, options)
     models = quantizer.models()
-    return shipping(inputs, result, student, quantizer, quantizer.choose(models), models)
+    return with_final_model(inputs, result, student, quantizer, quantizer.choose(models), models)
 
 
-def shipping(
+def with_final_model(
     inputs: RunInputs,
     result: RunResult,
     student: TimedExport | None,
@@ -73,9 +75,9 @@ def shipping(
 
 
 def note_teaching(assistant: str | None, teacher: TeacherOutputs | None) -> None:
-    """Note what a reader must know of how the student was taught."""
+    """Add notes if an assistant replaced the teacher, or if some training images went unused."""
     if teacher and assistant:
         progress.note(f"{assistant} taught the student in the teacher's place.")
-    if teacher and 0 < teacher.views_an_image < 1:
+    if teacher and 0 < teacher.views_per_image < 1:
         seen, images = teacher.cached, len(teacher.views)
         progress.note(f"The student saw only {seen:,} of the {images:,} training images.")

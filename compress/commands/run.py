@@ -1,4 +1,4 @@
-"""`run`: recipe, teacher and data, shrink, distill, quantize, export, measure, report."""
+"""`run`: the whole pipeline, from a teacher and data to one ONNX file and its report."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -29,6 +29,7 @@ def run(recipe: str | Path | None = None, **options: Any) -> Report:
 
 
 def execute(recipe: Recipe, objects: Objects) -> Report:
+    """Run a loaded recipe. `objects` holds any modules and data that were given in Python."""
     target = target_named(recipe.target, threads=recipe.threads, batch=recipe.batch)
 
     def work(data: Data, clock: Clock) -> Report:

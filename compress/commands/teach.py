@@ -30,11 +30,13 @@ from compress.runtime import progress
 from compress.runtime.clock import Clock
 from compress.shrink.head_fit import fit_head
 
-# From scratch a network needs long strides; published weights would be ruined by them.
+# Training from scratch needs a high rate, which would ruin pretrained weights.
 SCRATCH_RATE, FINE_TUNING_RATE = 5e-3, 5e-4
 
 
 class TeachResult(BaseModel):
+    """The summary of a teacher's training, which is also saved as report.json."""
+
     format: Literal[2] = 2
     out: str
     val_images: int
@@ -68,9 +70,8 @@ def _teach(options: TeachOptions, data: Data, clock: Clock) -> TeachResult:
 
     # A network that cannot be exported is no use to `run`, so find that out first.
     untrained = timed_export(network, "float", data.val.files, "untrained")
-    budget = clock.part(
-        reserve=untrained.export_seconds + len(data.val) * untrained.seconds_per_image
-    )
+    reserve = untrained.export_seconds + len(data.val) * untrained.seconds_per_image
+    budget = clock.part(reserve=reserve)
 
     rate = FINE_TUNING_RATE if network.trained else SCRATCH_RATE
     stated = options.train.model_dump(exclude_unset=True) | {"augment": augment}
@@ -97,7 +98,7 @@ def _teach(options: TeachOptions, data: Data, clock: Clock) -> TeachResult:
 
 
 def _checked_augment(options: TeachOptions, network: Network, train: Split) -> Augment:
-    """Return the lesson's augmentation, without the flip or crop that contradicts the labels."""
+    """Return the training augmentation, without the flip or crop that contradicts the labels."""
     augment = options.train.augment
     if network.trained:  # Its features tell apart what a small network cannot.
         augment = checked_augment(network, train, augment, options.seed, is_probe=True)

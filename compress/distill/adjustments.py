@@ -1,8 +1,9 @@
 """Training a layer that has no BatchNorm as if it had one.
 
-The optimiser moves an adjustment to the layer's weights, measured in spreads of its inputs and
-outputs, and taken about the inputs' mean. That gives what a norm gives, one learning rate for
-every layer, and costs no pass over the activations.
+The optimiser updates an additive change to the layer's weights, not the weights themselves. The
+change is scaled by the standard deviations of the layer's inputs and outputs, and centred on the
+inputs' mean. As with a norm, one learning rate then suits every layer, but no pass over the
+activations is needed.
 """
 
 from collections.abc import Collection, Iterable
@@ -13,12 +14,14 @@ from torch import Tensor, nn
 from compress.networks.structure import Weighted
 from compress.networks.trace import hooked
 
-# A unit of adjustment in spreads of the output, as for filters of the scale that `norms` sets.
+# A unit of change, in standard deviations of the output. It matches `norms.FILTER_RMS`.
 WEIGHT_UNIT, BIAS_UNIT = 12, 3
 FLOOR = 0.05  # of the mean variance, so that a nearly dead channel takes no wild steps
 
 
 class Adjustment(nn.Module):
+    """The trainable change to one layer, scaled by a sample of its `inputs` and `outputs`."""
+
     def __init__(self, name: str, layer: Weighted, inputs: Tensor, outputs: Tensor) -> None:
         super().__init__()
         self.name = name
@@ -28,7 +31,7 @@ class Adjustment(nn.Module):
         self.bias_change = nn.Parameter(self.weight.new_zeros(len(self.weight)))
 
         def by_weight(values: Tensor) -> Tensor:
-            """From a value an input channel to a value for each weight that reads it."""
+            """Expand a value for each input channel to a value for each weight that reads it."""
             groups, kernel = getattr(layer, "groups", 1), [1] * (self.weight.ndim - 2)
             return values.view(groups, -1, *kernel).repeat_interleave(len(self.weight) // groups, 0)
 
@@ -36,25 +39,25 @@ class Adjustment(nn.Module):
         if self.bias is None:  # Nothing can make up for a shift of the mean.
             variance = variance + mean.square()
         self.mean = by_weight(mean)
-        self.spread = _spread(output_variance)
-        self.unit = self.spread.view(-1, *[1] * (self.weight.ndim - 1)) * by_weight(
-            WEIGHT_UNIT / _spread(variance) / self.weight[0].numel() ** 0.5
+        self.std = _std(output_variance)
+        self.unit = self.std.view(-1, *[1] * (self.weight.ndim - 1)) * by_weight(
+            WEIGHT_UNIT / _std(variance) / self.weight[0].numel() ** 0.5
         )
 
     def forward(self) -> dict[str, Tensor]:
-        """The layer's parameters as they now stand, by their names in the network."""
+        """Return the layer's adjusted parameters, by their names in the network."""
         change = self.unit * self.weight_change
         tensors = {f"{self.name}.weight": self.weight + change}
         if self.bias is not None:
             shift = (change * self.mean).flatten(1).sum(1)
-            own = BIAS_UNIT * self.spread * self.bias_change
+            own = BIAS_UNIT * self.std * self.bias_change
             tensors[f"{self.name}.bias"] = self.bias + own - shift
         return tensors
 
 
 @torch.no_grad()
 def adjustments_for(module: nn.Module, layers: Collection[str], images: Tensor) -> list[Adjustment]:
-    """One for each of `layers`, whose own parameters then stop training."""
+    """Return an adjustment for each of `layers`, and freeze those layers' own parameters."""
     found = []
 
     def measure(name: str, layer: Weighted, args: tuple[Tensor, ...], output: Tensor) -> None:
@@ -66,15 +69,16 @@ def adjustments_for(module: nn.Module, layers: Collection[str], images: Tensor) 
 
 
 def adjusted(adjustments: Iterable[Adjustment]) -> dict[str, Tensor]:
+    """Return the adjusted parameters of all the layers, by name."""
     return {name: tensor for each in adjustments for name, tensor in each().items()}
 
 
 def _moments(layer: Weighted, values: Tensor) -> tuple[Tensor, Tensor]:
-    """Each channel's variance and mean."""
+    """Return each channel's variance and mean."""
     rows = (values if isinstance(layer, nn.Linear) else values.movedim(1, -1)).flatten(0, -2)
     mean = rows.mean(0)
     return (rows - mean).square_().mean(0), mean
 
 
-def _spread(variance: Tensor) -> Tensor:
+def _std(variance: Tensor) -> Tensor:
     return (variance + FLOOR * variance.mean() + 1e-12).sqrt()

@@ -18,14 +18,14 @@ from compress.runtime import progress, step_cache
 from compress.tasks.metrics import wilson_interval
 
 # Screening takes a few images a class, and no more than a few seconds' worth of MACs.
-IMAGES_A_CLASS, FEWEST_IMAGES, SCREENING_MACS = 4, 48, 2e11
+IMAGES_PER_CLASS, FEWEST_IMAGES, SCREENING_MACS = 4, 48, 2e11
 MOST_CLASSES = 96  # However slow the network, this many classes get one image each.
-SUSPECTS, IMAGES_A_SUSPECT, BATCH = 3, 32, 16
-FEWEST_WITNESSES = 4  # Among hundreds of classes, two or three images agree by chance.
+SUSPECTS, IMAGES_PER_SUSPECT, BATCH = 3, 32, 16
+FEWEST_CHANGED = 4  # Among hundreds of classes, two or three images agree by chance.
 
 
 class Criterion(NamedTuple):
-    """How one kind of augmentation is judged."""
+    """The thresholds at which one kind of augmentation counts as changing a class."""
 
     firmness: float  # the new class's lead, over the lead that the old one usually has
     share: float  # of a class's images: significantly more than this must change so firmly
@@ -93,7 +93,7 @@ class _Answers:
 
         affordable = int(SCREENING_MACS / max(1, network.structure.macs))
         count = min(
-            max(FEWEST_IMAGES, IMAGES_A_CLASS * network.outputs),
+            max(FEWEST_IMAGES, IMAGES_PER_CLASS * network.outputs),
             max(FEWEST_IMAGES // 2, min(network.outputs, MOST_CLASSES), affordable),
         )
         self.screened = _one_class_after_another(views.split.names)[:count]
@@ -111,17 +111,17 @@ class _Answers:
             shares = self._changes(kind, answer, members := self._images_of(answer))
             other = int(shares.argmax())
             least, _ = wilson_interval(shares[other], len(members))
-            is_systematic = least > limit and len(members) >= FEWEST_WITNESSES
+            is_systematic = least > limit and len(members) >= FEWEST_CHANGED
             if is_systematic and (not must_swap or self._turns_into(kind, other, answer)):
                 return answer, other
         return None
 
     def _turns_into(self, kind: str, answer: int, other: int) -> bool:
+        """Return whether the augmentation turns a fair share of class `answer` into `other`."""
         if answer not in self.answers:
             return False
-        return (
-            self._changes(kind, answer, self._images_of(answer))[other] > CRITERIA[kind].share / 2
-        )
+        shares = self._changes(kind, answer, self._images_of(answer))
+        return shares[other] > CRITERIA[kind].share / 2
 
     def _changes(self, kind: str, answer: int, members: np.ndarray) -> np.ndarray:
         """Return, for each class, the share of these images that firmly turn into it."""
@@ -137,7 +137,7 @@ class _Answers:
         ((name, _),) = Counter(self.names[found]).most_common(1)
         candidates = np.setdiff1d(np.flatnonzero(self.names == name), self.screened)
         for start in range(0, min(len(candidates), 3 * len(self.screened)), BATCH):
-            if len(found) >= IMAGES_A_SUSPECT:
+            if len(found) >= IMAGES_PER_SUSPECT:
                 break
             batch = candidates[start : start + BATCH]
             answers = self.network.task.answers(self._logits("plain", batch))

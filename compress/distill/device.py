@@ -1,4 +1,4 @@
-"""Where training and the teacher run. Networks rest on the CPU, and only copies move."""
+"""The device that training and the teacher run on. Networks stay on the CPU; only copies move."""
 
 from contextlib import AbstractContextManager
 
@@ -12,6 +12,11 @@ CPU = torch.device("cpu")
 
 
 def choose_device(wanted: str, network: Network) -> torch.device:
+    """Return the device to train on, after checking that the network runs there.
+
+    Raise InputError if a device that the user named is missing or fails. `auto` falls back to the
+    CPU.
+    """
     present = torch.accelerator.current_accelerator(check_available=True)
     device = (present or CPU) if wanted == "auto" else torch.device(wanted)
     if device.type == "cpu":
@@ -38,6 +43,6 @@ def choose_device(wanted: str, network: Network) -> torch.device:
 
 
 def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
-    """bfloat16 where the hardware has it. Unlike float16, it cannot overflow."""
+    """Return a context that uses bfloat16, which cannot overflow, on a GPU that has it."""
     native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.autocast("cuda" if native else "cpu", torch.bfloat16, enabled=native)

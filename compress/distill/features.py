@@ -17,7 +17,10 @@ from compress.networks.trace import hooked
 def feature_layers(
     network: Network, role: Literal["teacher", "student"], options: Distill
 ) -> list[str]:
-    """This network's side of the layer pairs: those named, or else the ends of its last stages."""
+    """Return this network's layers to distill: those named, or else the ends of its last stages.
+
+    The list is empty if the loss needs no features. Raise InputError for an unknown layer.
+    """
     if not needs_of(options.loss) & FEATURES:
         return []
     structure = network.structure
@@ -41,7 +44,10 @@ def forward(
     layers: Sequence[str],
     call: Callable[[Tensor], Tensor] | None = None,
 ) -> Outputs:
-    """In float32, whatever it ran in. `call` is another way to run the module."""
+    """Run the module, and return its logits and the outputs of `layers`, all in float32.
+
+    If `call` is given, it runs in place of the module's own forward pass.
+    """
     features: dict[str, Tensor] = {}
 
     def keep(name: str, layer: nn.Module, args: Any, output: Tensor) -> None:
@@ -53,9 +59,10 @@ def forward(
 
 
 def _as_map(features: Tensor) -> Tensor:
+    """Reshape vectors or tokens to batch x channels x height x width."""
     if features.ndim == 2:
         return features[:, :, None, None]
     if features.ndim == 3:  # A transformer's tokens, with any class tokens first.
-        side = math.isqrt(features.shape[1])
-        return features[:, -side * side :].mT.unflatten(2, (side, side))
+        width = math.isqrt(features.shape[1])
+        return features[:, -width * width :].mT.unflatten(2, (width, width))
     return features

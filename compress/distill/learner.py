@@ -1,4 +1,4 @@
-"""A student in training: all that a step changes, and the step itself."""
+"""A student in training, with its optimisers, and one training step."""
 
 from typing import Any, NamedTuple
 
@@ -30,8 +30,10 @@ class Batch(NamedTuple):
 
 
 class Learner(nn.Module):
+    """A copy of the student, together with its loss and its optimisers."""
+
     def __init__(self, student: Network, views: Views, options: Distill, sample: Batch) -> None:
-        """It lives on the device of `sample`, which also gives the adapters their shapes."""
+        """Build on the device of `sample`, which also gives the adapters their shapes."""
         super().__init__()
         device = sample.images.device
         self.options = options
@@ -39,9 +41,8 @@ class Learner(nn.Module):
         self.student = student.copy().module.to(device).to(memory_format=student.layout)
         with torch.no_grad():
             outputs = forward(self.student, sample.images, self.layers)
-        self.objective = Objective(
-            student.task, options, outputs, sample.teacher, sample.labels
-        ).to(device)
+        objective = Objective(student.task, options, outputs, sample.teacher, sample.labels)
+        self.objective = objective.to(device)
 
         layers = student.structure.layers
         sizes = np.cumsum([layer.outputs for layer in layers])
@@ -57,7 +58,7 @@ class Learner(nn.Module):
         self.optimisers = self._optimisers()
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """Each term of the loss, weighted."""
+        """Return each term of the loss, weighted."""
 
         def answer(images: Tensor) -> Any:
             tensors = adjusted(self.adjustments)
@@ -68,7 +69,10 @@ class Learner(nn.Module):
         return self.objective(outputs, batch.teacher, batch.labels)
 
     def improve(self, terms: dict[str, Tensor], rate: float) -> bool:
-        """One step, at this share of the peak rate; or none, if the gradient is not finite."""
+        """Take one step at `rate` times the peak learning rate.
+
+        Return False, and take no step, if the gradient is not finite.
+        """
         torch.stack(list(terms.values())).sum().backward()
         if not nn.utils.clip_grad_norm_(self._trainable, LARGEST_GRADIENT).isfinite():
             return False
@@ -80,6 +84,7 @@ class Learner(nn.Module):
         return True
 
     def snapshot(self) -> list[dict[str, Any]]:
+        """Return the state that `restore` needs to resume training."""
         return [self.state_dict(), *(optimiser.state_dict() for optimiser in self.optimisers)]
 
     def restore(self, snapshot: list[dict[str, Any]]) -> None:
@@ -89,12 +94,16 @@ class Learner(nn.Module):
 
     @torch.no_grad()
     def finished(self) -> nn.Module:
+        """Merge the adjustments into the weights, and return the module on the CPU in eval mode."""
         for name, tensor in adjusted(self.adjustments).items():
             self.student.get_parameter(name).copy_(tensor)
         return self.student.requires_grad_().eval().cpu().to(memory_format=torch.contiguous_format)
 
     def _start_training(self, frozen: set[str | None]) -> None:
-        """Only norms and dropout change mode, so auxiliary heads, never pruned, stay off."""
+        """Freeze the named modules, and put the other norms and dropouts in training mode.
+
+        No other module changes mode, so auxiliary heads, which are never pruned, stay off.
+        """
         for name, part in self.student.named_modules():
             if name in frozen:
                 part.requires_grad_(False)
@@ -103,16 +112,13 @@ class Learner(nn.Module):
         self._trainable = [each for each in self.parameters() if each.requires_grad]
 
     def _optimisers(self) -> list[torch.optim.Optimizer]:
+        """Return Muon for the adjustments that suit it, and AdamW for all other parameters."""
         changes = [each.weight_change for each in self.adjustments]
         matrices = dict.fromkeys(filter(suits_muon, changes))
-        groups: list[dict[str, Any]] = [
-            {
-                "params": [
-                    each for each in self._trainable if each.ndim > 1 and each not in matrices
-                ]
-            },
-            {"params": [each for each in self._trainable if each.ndim <= 1], "weight_decay": 0.0},
-        ]
+        decayed = [each for each in self._trainable if each.ndim > 1 and each not in matrices]
+        vectors = [each for each in self._trainable if each.ndim <= 1]
+        no_decay: dict[str, Any] = {"params": vectors, "weight_decay": 0.0}
+        groups = [{"params": decayed}, no_decay]
         decay = self.options.weight_decay
         adam = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=decay, fused=True)
         return [adam, Muon(matrices)]

@@ -23,6 +23,8 @@ from compress.runtime.step_cache import Step
 
 @dataclass(frozen=True)
 class Trained:
+    """A trained network, and the history of its loss."""
+
     network: Network
     losses: list[dict[str, float]]  # each weighted term, at every step
 
@@ -36,11 +38,13 @@ def train(
     device: torch.device,
     step: Step,
 ) -> Trained:
-    if min(options.batch, len(views)) < 2 * distributed.world_size():
-        raise InputError(
-            f"Raise the batch to two images or more for each of {distributed.world_size()} "
-            "processes."
-        )
+    """Train a copy of the student on the schedule, and return it.
+
+    `step` is this training's entry in the cache. A checkpoint is saved there now and then, and an
+    interrupted training resumes from it.
+    """
+    if min(options.batch, len(views)) < 2 * (processes := distributed.world_size()):
+        raise InputError(f"Raise the batch to 2 images or more for each of {processes} processes.")
     saved = step.resumed()
     distributed.broadcast((student, options, teacher, device.type, saved))
     losses: list[dict[str, float]] = saved["losses"] if saved else []
@@ -62,13 +66,16 @@ def train(
     return Trained(replace(student, module=learner.finished(), trained=True), losses)
 
 
-def help_train(views: Views) -> Any:
-    """In every process but the first: take part in each training, and return its last word."""
+def train_as_worker(views: Views) -> Any:
+    """Join each training that rank 0 starts, and return the result that it broadcasts at the end.
+
+    This runs in every process of a `torchrun` except rank 0.
+    """
     while isinstance(order := distributed.broadcast(), tuple):
         student, options, teacher, kind, saved = order
         device = torch.device(kind)
         if teacher:
-            teacher.settle(views, device)
+            teacher.attach(views, device)
         _, steps = _begin(student, views, options, teacher, device, saved)
         for _ in steps(iter(())):
             pass
@@ -83,9 +90,12 @@ def _begin(
     device: torch.device,
     saved: Any,
 ) -> tuple[Learner, Any]:
-    """The learner, and a function that takes a step at each of the leader's rates."""
+    """Return the learner, and a generator function that takes steps and yields their losses.
+
+    Rank 0 passes that function its learning rates. The other processes receive them by broadcast.
+    """
     labels = torch.from_numpy(student.task.targets(views.split))
-    # Each round of cutting and training draws other batches.
+    # Each round of pruning and training samples other batches.
     seed = views.seed + 2**32 * len(student.plans)
     stream = batches(len(views), teacher.cached if teacher else None, options.batch, seed)
     torch.manual_seed(seed + distributed.rank())
@@ -98,7 +108,8 @@ def _begin(
 
     def batch(numbers: np.ndarray, images: Tensor) -> Batch:
         truth = labels[own(numbers) % len(views)].to(device)
-        return Batch(images.to(device), truth, teacher.share(numbers, device) if teacher else None)
+        outputs = teacher.for_batch(numbers, device) if teacher else None
+        return Batch(images.to(device), truth, outputs)
 
     learner = Learner(student, views, options, batch(*render(next(stream))))
     taken = len(saved["losses"]) if saved else 0

@@ -16,7 +16,9 @@ NARROWEST, WIDEST = 8, 192  # Wider matrices cost more to orthogonalise than a s
 
 
 def suits_muon(weight: Tensor) -> bool:
-    return weight.ndim == 4 and min(weight.shape[:2]) >= NARROWEST and _rank(weight) <= WIDEST
+    """Return whether this is a conv weight of a size that is worth orthogonalising."""
+    is_conv = weight.ndim == 4 and min(weight.shape[:2]) >= NARROWEST
+    return is_conv and min(weight.flatten(1).shape) <= WIDEST
 
 
 class Muon(torch.optim.Optimizer):
@@ -39,7 +41,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """By Newton-Schulz iteration."""
+    """Return the matrix with its singular values moved near 1, by Newton-Schulz iteration."""
     if len(matrix) > matrix.shape[1]:
         return orthogonalised(matrix.T).T
     a, b, c = QUINTIC
@@ -48,7 +50,3 @@ def orthogonalised(matrix: Tensor) -> Tensor:
         gram = matrix @ matrix.T
         matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
     return matrix
-
-
-def _rank(weight: Tensor) -> int:
-    return min(weight.flatten(1).shape)

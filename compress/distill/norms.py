@@ -1,4 +1,4 @@
-"""Readying a trained network's BatchNorms for more training, without changing what it computes."""
+"""Preparing a trained network's BatchNorms for more training, without changing its function."""
 
 import torch
 from torch import Tensor
@@ -41,9 +41,9 @@ def recentre_norms(network: Network, views: Views) -> Network:
 
 
 def _level_filters(network: Network) -> None:
-    """Give every filter before a norm one scale, so that one learning rate suits any network.
+    """Rescale every filter before a norm to one size, so that one learning rate suits any network.
 
-    Adam's steps do not grow with the weights, and published networks differ tenfold in theirs.
+    Adam's steps do not grow with the weights, whose size differs tenfold among published networks.
     """
     for layer in network.structure.layers:
         norm = network.module.get_submodule(layer.norm) if layer.norm and not layer.shared else None

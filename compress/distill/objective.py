@@ -17,7 +17,7 @@ class Objective(nn.Module):
         teacher: Outputs | None,
         labels: Tensor,
     ) -> None:
-        """The last three arguments are a sample batch, which gives the terms their shapes."""
+        """Build the terms. The last three arguments are a sample batch that gives their shapes."""
         super().__init__()
         self.weights = {name: weight for name, weight in options.loss if weight}
         self.terms = nn.ModuleDict()
@@ -40,11 +40,13 @@ class Objective(nn.Module):
 def _operands(
     need: Need, student: Outputs, teacher: Outputs | None, labels: Tensor
 ) -> list[tuple[Tensor, Tensor]]:
-    """Return the pairs of tensors that a term with this need compares."""
+    """Return the pairs of tensors that a term with this need compares.
+
+    Layers are paired from the last, since one network may have more stages than the other.
+    """
     if need is Need.LABELS:
         return [(student.logits, labels)]
     assert teacher
     if need is Need.LOGITS:
         return [(student.logits, teacher.logits)]
-    # Layers are paired from the last, since one network may have more stages than the other.
     return list(zip(reversed(student.features), reversed(teacher.features), strict=False))

@@ -10,17 +10,17 @@ from compress.data.views import Views
 from compress.networks.network import Network
 from compress.runtime import progress, step_cache
 
-SIDE, WIDTHS = 32, (16, 32, 64)
-IMAGES_A_CLASS, FEWEST_IMAGES, MOST_IMAGES = 60, 600, 2400
+RESOLUTION, WIDTHS = 32, (16, 32, 64)
+IMAGES_PER_CLASS, FEWEST_IMAGES, MOST_IMAGES = 60, 600, 2400
 EPOCHS, FEWEST_STEPS, BATCH, RATE = 24, 150, 32, 5e-3
 
 
-def fit_probe(train: Split, framing: Preprocess, seed: int) -> Network:
+def fit_probe(train: Split, full_size: Preprocess, seed: int) -> Network:
     """Return a small convolutional network, trained for a few seconds on plain views."""
     labels = train.classes
-    count = min(MOST_IMAGES, max(FEWEST_IMAGES, IMAGES_A_CLASS * len(labels)))
+    count = min(MOST_IMAGES, max(FEWEST_IMAGES, IMAGES_PER_CLASS * len(labels)))
     labelled = train.take([at for at, name in enumerate(train.names) if name])
-    preprocess = framing.at(min(SIDE, *framing.size))
+    preprocess = full_size.at(min(RESOLUTION, *full_size.size))
     with torch.random.fork_rng(devices=[]):  # The real training must not depend on this one.
         torch.manual_seed(seed)
         probe = Network(_module(preprocess, len(labels)), preprocess, "probe", tuple(labels))

@@ -12,7 +12,7 @@ DECAY = 0.7  # the share of the steps over which the rate falls to zero
 
 
 class Schedule:
-    """Warm up, hold, then fall linearly.
+    """The learning rate at each step, as a share of the peak: warm up, hold, then fall linearly.
 
     The rate does not depend on the number of steps until it starts to fall. Up to then the clock
     may revise that number, and a run that is given the final number repeats this one exactly.
@@ -22,7 +22,7 @@ class Schedule:
         self.steps = self.most = steps
         self.clock = clock
         self.fewest = fewest
-        self.taken = 0  # by an earlier try
+        self.taken = 0  # the steps taken before an interruption
         self._warm: tuple[int, float] | None = None  # a step, and when it began
 
     def __iter__(self) -> Iterator[float]:
@@ -30,8 +30,8 @@ class Schedule:
             if step == self.taken + 2:  # The first are slow: kernels are chosen, memory claimed.
                 self._warm = step, self.clock.elapsed
             elif self._warm and step <= (1 - DECAY) * self.steps:
-                pace = (self.clock.elapsed - self._warm[1]) / (step - self._warm[0])
-                affordable = max(step + self.clock.left / pace, step / (1 - DECAY), self.fewest)
+                per_step = (self.clock.elapsed - self._warm[1]) / (step - self._warm[0])
+                affordable = max(step + self.clock.left / per_step, step / (1 - DECAY), self.fewest)
                 self.steps = int(min(self.most, affordable))
             if step >= self.steps:
                 return
@@ -39,7 +39,8 @@ class Schedule:
 
 
 def batches(images: int, views: int | None, size: int, seed: int) -> Iterator[np.ndarray]:
-    """Endless batches among the first `views` views, or of ever new ones if that is None.
+    """Yield batches of view numbers without end, from the first `views` views or from ever new
+    ones.
 
     An epoch shows each image once. Short batches are dropped: SP learns nothing from one image.
     """

@@ -20,7 +20,7 @@ from compress.networks.packing import pack, unpack
 from compress.runtime import progress, step_cache
 from compress.runtime.clock import Clock
 
-MOST_VIEWS = 8  # an image
+MOST_VIEWS = 8  # for each image
 # A GPU can spend a short training's whole time on choosing kernels, and then needs only seconds.
 FEWEST_GPU_STEPS = 80
 MOST_EPOCHS = 200  # Little data needs less than the whole time.
@@ -34,7 +34,10 @@ def prepare_teacher(
     scratch: Path | None = None,
     device: torch.device = CPU,
 ) -> TeacherOutputs | None:
-    """The source of targets for any number of students; None if the loss needs only labels."""
+    """Return the teacher's outputs, cached as the options ask, for any number of students.
+
+    Return None if the loss needs only labels.
+    """
     if (needs := needs_of(options.loss)) == {Need.LABELS}:
         return None
     pooled = Need.FEATURE_MAPS not in needs
@@ -57,35 +60,31 @@ def distill(
     device: torch.device = CPU,
     most_epochs: float = MOST_EPOCHS,
 ) -> tuple[Trained, Distill]:
-    """The trained student, and explicit options that train it again."""
+    """Train the student, and return it with explicit options that repeat this training."""
 
     def inputs() -> list[object]:
         source = teacher and [teacher.identity, teacher.cached]
         return [student.identity, views.identity, source, options, device.type, most_epochs]
 
-    was_kept = True
+    was_cached = True
 
     def work(step: step_cache.Step) -> tuple[dict[str, Any], list[dict[str, float]]]:
-        nonlocal was_kept
-        was_kept = False
-        # A random network's function is not worth keeping.
+        nonlocal was_cached
+        was_cached = False
+        # An untrained network has no function to preserve.
         start = recentre_norms(student, views) if student.trained else student
         steps = _steps(options, views, most_epochs)
-        schedule = Schedule(
-            steps,
-            clock.part() if options.timed else Clock(),
-            FEWEST_GPU_STEPS * (device.type != "cpu"),
-        )
+        fewest = FEWEST_GPU_STEPS * (device.type != "cpu")
+        schedule = Schedule(steps, clock.part() if options.timed else Clock(), fewest)
         trained = train(start, views, options, schedule, teacher, device, step)
         return pack(trained.network, student), trained.losses
 
     packed, losses = step_cache.cached("training", inputs, work, options.timed)
-    if was_kept:
+    if was_cached:
         progress.trained(*losses)
     trained = Trained(unpack(packed, student), losses)
-    cached = teacher.views_an_image if teacher else 0
-    explicit = {"steps": len(trained.losses), "epochs": None, "views": cached}
-    return trained, options.model_copy(update=explicit)
+    cached = teacher.views_per_image if teacher else 0
+    return trained, options.updated(steps=len(losses), epochs=None, views=cached)
 
 
 def _steps(options: Distill, views: Views, most_epochs: float = MOST_EPOCHS) -> int:

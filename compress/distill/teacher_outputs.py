@@ -32,7 +32,10 @@ READ_BYTES = 2**24
 
 
 class TeacherOutputs:
-    """Views below `cached` come from the cache; with none cached, the network runs live."""
+    """The training targets for each view. The first `cached` views are read from a file.
+
+    If none is cached, the network runs on every batch.
+    """
 
     def __init__(
         self,
@@ -55,16 +58,19 @@ class TeacherOutputs:
         self.cached = 0
         self._shapes: list[torch.Size] = []
         self._file: IO[bytes] | None = None
-        self.settle(views, device)
+        self.attach(views, device)
 
-    def settle(self, views: Views, device: torch.device) -> None:
+    def attach(self, views: Views, device: torch.device) -> None:
+        """Set this process's views, and move the network to the device if it must run."""
         self.views = views
         if not self.cached:
             self.device = CPU if self.network.graph else device
             self.network.module.to(self.device).to(memory_format=self.network.layout)
 
     def __getstate__(self) -> dict[str, Any]:
-        """For another process, which runs the network itself only if there is no cache."""
+        """Return the state to send to another process. It has the network only if nothing is
+        cached.
+        """
         network = None if self.cached else self.network.copy()
         if network:
             network.module.cpu()
@@ -75,11 +81,11 @@ class TeacherOutputs:
             file.close()
 
     @property
-    def views_an_image(self) -> float:
+    def views_per_image(self) -> float:
         return self.cached / len(self.views)
 
-    def share(self, views: np.ndarray, device: torch.device) -> Outputs:
-        """For this process's part of a batch. Only the first process has the cache."""
+    def for_batch(self, views: np.ndarray, device: torch.device) -> Outputs:
+        """Return the outputs for this process's part of a batch. Only rank 0 reads the cache."""
         own = slice(distributed.rank(), None, distributed.world_size())
         if self.cached:
             rows = distributed.broadcast(self._read(views) if self._file else None)
@@ -92,15 +98,13 @@ class TeacherOutputs:
         logits, features = self._run(self.network.render(self.views, [0]))
         self._shapes = [tensor.shape[1:] for tensor in (logits, *features)]
         if (fitting := CACHE_LIMIT // self._row_bytes) < min(wanted, len(self.views)):
-            progress.say(
-                "The teacher's feature maps are too large to cache; it runs at every step."
-            )
+            progress.say("The teacher's feature maps are too large to cache; it runs at each step.")
             return
         wanted = min(wanted, fitting)
 
         def work(step: step_cache.Step) -> tuple[str, int, int]:
             self._file = step.file.open("a+b") if step.file else TemporaryFile(dir=scratch)  # noqa: SIM115
-            done, checksum = step.resumed(lambda saved: self._holds(*saved)) or (0, 0)
+            done, checksum = step.resumed(lambda saved: self._is_intact(*saved)) or (0, 0)
             for done, checksum in self._fill(done, checksum, wanted, clock):  # noqa: B020
                 step.save_if_due(partial(tuple, (done, checksum)))
             return step.key, done, checksum
@@ -111,7 +115,7 @@ class TeacherOutputs:
         )
         if not self._file:
             self._file = step_cache.file(key).open("a+b")
-            if not self._holds(self.cached, checksum):
+            if not self._is_intact(self.cached, checksum):
                 # As many views as before, so that the trainings that used them stay cached.
                 list(self._fill(0, 0, self.cached))
 
@@ -119,7 +123,7 @@ class TeacherOutputs:
     def _row_bytes(self) -> int:
         return 4 * sum(shape.numel() for shape in self._shapes)
 
-    def _holds(self, rows: int, checksum: int) -> bool:
+    def _is_intact(self, rows: int, checksum: int) -> bool:
         """Return whether the file starts with that many rows, exactly as they were written."""
         assert self._file
         self._file.seek(0)
@@ -159,12 +163,11 @@ class TeacherOutputs:
             self._file.seek(view * self._row_bytes)
             rows += self._file.read(self._row_bytes)
         if len(rows) != len(views) * self._row_bytes:
-            raise InputError(
-                "The teacher's cache in .work was cut short. The same command resumes."
-            )
+            raise InputError("The teacher's cache in .work is truncated. The same command resumes.")
         return torch.frombuffer(rows, dtype=torch.float32).view(len(views), -1)
 
     def _outputs(self, rows: Tensor) -> Outputs:
+        """Split flat rows of the cache into logits and feature maps."""
         parts = rows.split([shape.numel() for shape in self._shapes], dim=1)
         logits, *features = map(Tensor.unflatten, parts, repeat(1), self._shapes)
         return Outputs(logits, features)

@@ -1,1 +1,1 @@
-"""The int8 forms of an exported model, and the choice between them."""
+"""Quantizing an exported model to int8, and choosing among the precisions."""

@@ -1,9 +1,9 @@
-"""Making each form of one float model. Nothing here is timed, so a recipe makes it again."""
+"""Converting one float model to each precision. Nothing here is timed, so a replay repeats it."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -18,54 +18,64 @@ from compress.quantize.mixing import Unit
 from compress.runtime import step_cache
 
 CHECK_IMAGES = 200
-KEPT_BATCHES = 16  # decoded once; any more are decoded at each pass, so that memory stays flat
-MARGIN = 2  # The rest of the budget is for the luck of which close calls a test set holds.
+CACHED_BATCHES = 16  # decoded once; any more are decoded at each pass, so that memory stays flat
+MARGIN = 2  # Half of the budget is left for sampling noise in the test set.
 TRIES, AIM = 4, 0.85
 PRICES = [0, *np.geomspace(1e5, 1e12, 127)]
-FAVOURS = np.geomspace(1, 1e5, 64)
+MAC_WEIGHTS = np.geomspace(1, 1e5, 64)
 
 
 @dataclass(frozen=True)
 class Converted:
+    """An ONNX file in one precision, and how much of it runs on integers."""
+
     model: bytes
     integer_share: float = 0
     float_layers: list[str] = field(default_factory=list)
 
 
 class Converter:
+    """Converts one float ONNX file to any precision, and calibrates it at most once."""
+
     def __init__(
         self,
         model: bytes,
         calibration: Sequence[Source],
         val: Sequence[Source],
         budget: float,
-        least: float,
+        min_share: float,
     ) -> None:
-        """`budget` is in points; `least` is the share of MACs that `mixed` must run as integers."""
-        self.model, self.least = model, least
+        """Set up the conversion of `model`.
+
+        `budget` is the accuracy that `mixed` may lose, in points. `min_share` is the share of MACs
+        that it must run on integers.
+        """
+        self.model, self.min_share = model, min_share
         self.allowed = budget / MARGIN
         self._reader = Classifier(model)
         self._calibration = calibration
-        self._val, self._check = val, val[:CHECK_IMAGES]
-        self._kept: dict[int, np.ndarray] = {}
+        self._val = val
+        self._decoded: dict[int, np.ndarray] = {}
 
     def convert(self, precision: Precision) -> Converted:
+        """Return the model in this precision, from the step cache if it is there."""
         if precision == "float32":
             return Converted(self.model)
         inputs: list[object] = [self.model, precision, names_of(self._calibration)]
         if precision == "mixed":  # `original` is read out here, so that a resumed run logs it too.
-            inputs += [self.original[:CHECK_IMAGES].tobytes(), self.allowed, self.least]
-        return Converted(
-            *step_cache.cached("form", lambda: inputs, lambda _: astuple(self._convert(precision)))
-        )
+            inputs += [self.original[:CHECK_IMAGES].tobytes(), self.allowed, self.min_share]
+        work = partial(self._convert, precision)
+        return Converted(*step_cache.cached("quantized", lambda: inputs, lambda _: astuple(work())))
 
     def _convert(self, precision: Precision) -> Converted:
-        if precision == "int8-weights":
-            return Converted(self.as_file(quantize_weights(self._graph, self._images)))
-        return self._mixed() if precision == "mixed" else self._with(self._found.mixer.integers(0))
+        if precision == "int8":
+            return self._written(self._calibrated.mixer.integers(0))
+        if precision == "mixed":
+            return self._mixed()
+        return Converted(self.as_file(quantize_weights(self._graph, self._images)))
 
     def as_file(self, graph: Graph) -> bytes:
-        """With the input form of the float model."""
+        """Serialise the graph, with the same input type as the float model."""
         if takes_pixels(self._given):
             graph = taking_pixels(graph, self._reader.preprocess)
         return finish(graph.write()).SerializeToString()
@@ -84,54 +94,56 @@ class Converter:
         return taking_floats(self._given)
 
     @cached_property
-    def _found(self) -> Calibrated:
+    def _calibrated(self) -> Calibrated:
         return Calibrated(self._graph, self._images, self._reader.task)
 
     def _images(self) -> Iterator[np.ndarray]:
+        """Yield the calibration images in normalised batches."""
         preprocess = self._reader.preprocess
         for start in range(0, len(self._calibration), BATCH):
-            if (pixels := self._kept.get(start)) is None:
+            if (pixels := self._decoded.get(start)) is None:
                 pixels = preprocess.read(self._calibration[start : start + BATCH])
-                if len(self._kept) < KEPT_BATCHES:
-                    self._kept[start] = pixels
+                if len(self._decoded) < CACHED_BATCHES:
+                    self._decoded[start] = pixels
             yield preprocess.normalise(pixels)
 
-    def _with(self, integers: frozenset[Unit]) -> Converted:
-        found = self._found
-        model = self.as_file(found.write(integers))
-        return Converted(model, found.integer_share(integers), found.float_layers(integers))
+    def _written(self, integers: frozenset[Unit]) -> Converted:
+        """Return the model in which these units run on integers."""
+        model = self.as_file(self._calibrated.write(integers))
+        share = self._calibrated.integer_share(integers)
+        return Converted(model, share, self._calibrated.float_layers(integers))
 
     def _mixed(self) -> Converted:
-        """The fastest mix that keeps to the budget. Each measurement rescales what is foreseen."""
-        found, mixer = self._found, self._found.mixer
+        """Return the mix of int8 and float with the most integer MACs that stays within the budget.
+
+        Each mix is scored on some `val` images, and its drop rescales the predicted noise for the
+        next try. If no mix is within the budget, the most accurate one is returned.
+        """
+        calibrated, mixer = self._calibrated, self._calibrated.mixer
         tried: dict[frozenset[Unit], float] = {}
         integers = mixer.integers(0)
-        self.convert("int8")  # Kept now, it needs no second calibration if the run is resumed.
+        self.convert("int8")  # With this cached, a resumed run needs no second calibration.
         while integers not in tried and len(tried) < TRIES:
-            model = self._with(integers).model
-            logits = Classifier(model).logits(self._check, "Trying a mix")
-            tried[integers] = drop = self._reader.task.expected_drop(
-                logits, self.original[: len(logits)]
-            )
+            model = self._written(integers).model
+            logits = Classifier(model).logits(self._val[:CHECK_IMAGES], "Trying mixed precision")
+            exact = self.original[: len(logits)]
+            tried[integers] = drop = self._reader.task.expected_drop(logits, exact)
             most = AIM * mixer.noise(integers) * self.allowed / (drop + 1e-12)
             integers = _first(PRICES, mixer.integers, lambda x: mixer.noise(x) <= most)  # noqa: B023
-            if found.integer_share(integers) < self.least:
-                integers = self._quietest
-        holding = [each for each in tried if tried[each] <= self.allowed]
-        if holding:
-            return self._with(max(holding, key=found.integer_share))
-        return self._with(min(tried, key=lambda each: tried[each]))
+            if calibrated.integer_share(integers) < self.min_share:
+                integers = self._least_noisy
+        if accurate := [each for each in tried if tried[each] <= self.allowed]:
+            return self._written(max(accurate, key=calibrated.integer_share))
+        return self._written(min(tried, key=lambda each: tried[each]))
 
     @cached_property
-    def _quietest(self) -> frozenset[Unit]:
-        """The mix with the least noise that has enough integers."""
-        found, price = self._found, 1e9
+    def _least_noisy(self) -> frozenset[Unit]:
+        """The mix with the least noise that still has `min_share` of its MACs on integers."""
+        share, solve, price = self._calibrated.integer_share, self._calibrated.mixer.integers, 1e9
         return _first(
-            [*FAVOURS, None],
-            lambda favour: (
-                found.mixer.integers(price, favour) if favour else found.mixer.integers(0)
-            ),
-            lambda integers: found.integer_share(integers) >= self.least,
+            [*MAC_WEIGHTS, None],
+            lambda mac_weight: solve(price, mac_weight) if mac_weight else solve(0),
+            lambda integers: share(integers) >= self.min_share,
         )
 
 
@@ -140,6 +152,9 @@ def _first(
     solve: Callable[..., frozenset[Unit]],
     is_enough: Callable[[frozenset[Unit]], bool],
 ) -> frozenset[Unit]:
-    """The solution at the first setting that is enough, or else at the last."""
+    """Bisect for the first setting whose solution is enough, and return that solution.
+
+    If none is enough, return the solution at the last setting.
+    """
     at = bisect_left(settings, True, hi=len(settings) - 1, key=lambda x: is_enough(solve(x)))
     return solve(settings[at])

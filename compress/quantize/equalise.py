@@ -1,4 +1,4 @@
-"""Evening out the channels of activations, which share one uint8 grid.
+"""Cross-layer equalisation of an activation's channels, which share one uint8 grid.
 
 Scaling a channel where it is made, and back where it is read, changes nothing in float as long as
 only operators that commute with a positive scale lie between.
@@ -51,12 +51,12 @@ def equalise(
         room = np.max(reaches) / np.max(reaches, axis=0)
         noise = sum(fisher[name] * spans[name].grid().step ** 2 / 12 for name in names)
         needed = np.sqrt(noise * len(room) / negligible)
-        for name in region.clipped & names:  # A ReLU6 must cut no more than it did.
+        for name in region.clipped & names:  # A ReLU6 must clip no more than it did.
             room = np.minimum(room, spans[name].high.max() / (spans[name].high + 1e-12)).clip(1)
         power = 1 if all(reader.depthwise for reader in region.readers) else DENSE_POWER
         gain = np.clip(np.minimum(room**power, needed), 1, LARGEST_GAIN)
         for name in names:
-            spans[name] = Span(*(side * gain for side in spans[name]))
+            spans[name] = Span(*(end * gain for end in spans[name]))
             fisher[name] = fisher[name] / gain**2
         for name in region.terms:
             graph.store(name, graph.constants[name] * gain)
@@ -70,6 +70,8 @@ def equalise(
 
 
 class RegionFinder:
+    """Iterates over the regions of a graph whose channels can be rescaled exactly."""
+
     def __init__(self, graph: Graph, shapes: Shapes, layers: dict[Node, WeightedNode]) -> None:
         self.graph, self.shapes, self.layers = graph, shapes, layers
         self.users, self.makers = graph.users(), graph.makers()
@@ -79,12 +81,12 @@ class RegionFinder:
         for layer in self.layers.values():
             if layer.input not in seen:
                 region = Region(layer.channel_axis(self.shapes))
-                if self._closes(region, layer.input):
+                if self._grow(region, layer.input):
                     yield region
                 seen |= region.tensors
 
-    def _closes(self, region: Region, start: str) -> bool:
-        """Spread the region from `start`, and say whether weights bound it on every side."""
+    def _grow(self, region: Region, start: str) -> bool:
+        """Grow the region from `start`, and return whether weights bound it on every side."""
         channels = self.shapes[start][region.axis : region.axis + 1]
         pending, closed = [start], True
         while pending:
@@ -112,7 +114,7 @@ class RegionFinder:
         return closed and all(shape == channels for shape in terms)
 
     def _scaled_alike(self, node: Node, region: Region) -> list[str]:
-        """The operands and result through which a scale a channel passes."""
+        """Return the node's operands and result that a per-channel scale passes through."""
         if node.op == "Add":
             return [*node.inputs, node.output]
         if node.op == "Mul":
@@ -127,8 +129,10 @@ class RegionFinder:
         return [node.inputs[0], node.output] if passes else []
 
     def _is_gate(self, name: str) -> bool:
+        """Return whether the tensor comes from a sigmoid, or from a clip to between 0 and 1."""
         node = self.makers.get(name)
         return bool(node and (node.op in ("Sigmoid", "HardSigmoid") or self._ends(node) == [0, 1]))
 
     def _ends(self, node: Node) -> list[np.ndarray | None]:
+        """Return the bounds of a Clip node, and an empty list for any other node."""
         return [self.graph.constants.get(name) for name in node.inputs[1:] if node.op == "Clip"]

@@ -23,12 +23,16 @@ BATCH = 16
 
 
 class Simulated(Interpreter):
-    """Its parameters are changes to the integer weights and biases, which it rounds as it runs."""
+    """A quantized graph as a trainable module.
+
+    The parameters are changes to the integer weights and biases, which are rounded in each forward
+    pass.
+    """
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         makers = graph.makers()
-        self.units: dict[str, tuple[float, float]] = {}  # of a change, and the largest value
+        self.units: dict[str, tuple[float, float]] = {}  # each constant's step size and limit
         for node in graph.nodes:
             stored = [
                 makers[name].inputs[0]
@@ -51,6 +55,7 @@ class Simulated(Interpreter):
         return constants
 
     def as_graph(self) -> Graph:
+        """Return the quantized graph with the trained integers."""
         graph, constants = self.graph.copy(), self.constants()
         for name in self.units:
             graph.store(name, constants[name].detach(), graph.constants[name].dtype.type)
@@ -60,7 +65,7 @@ class Simulated(Interpreter):
 def fine_tune(
     graph: Graph, original: Network, views: Views, steps: int | None, clock: Clock
 ) -> tuple[Graph, int]:
-    """The graph after its float original has taught it, and the steps that it took."""
+    """Distill the float network into its quantized graph. Return the graph and the step count."""
     options = Distill(
         loss=Loss(kd=1),
         temperature=1,

@@ -11,13 +11,12 @@ BOOKKEEPING |= {"Slice", "Gather", "Split", "Expand", "Pad", "MaxPool"}  # They 
 
 
 def operator_counts(model: bytes) -> dict[str, dict[str, int]]:
-    """How often each operator occurs, under `integer`, `float` and `conversion`."""
+    """Return how often each operator occurs, under `integer`, `float` and `conversion`."""
     counts: dict[str, dict[str, int]] = {"integer": {}, "float": {}, "conversion": {}}
     found = Counter(node.op_type for node in optimised(model).graph.node)
     for op, count in found.most_common():
-        kind = (
-            "conversion" if op in CONVERSIONS else "integer" if op.startswith(INTEGER) else "float"
-        )
-        if op not in BOOKKEEPING:
-            counts[kind][op] = count
+        if op in CONVERSIONS:
+            counts["conversion"][op] = count
+        elif op not in BOOKKEEPING:
+            counts["integer" if op.startswith(INTEGER) else "float"][op] = count
     return counts

@@ -1,4 +1,4 @@
-"""A graph's convs and linear layers, all seen as a matrix with a row a filter."""
+"""A graph's convs and linear layers, each seen as a matrix with one row for each filter."""
 
 import math
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from compress.graph.observe import Shapes
 
 @dataclass(frozen=True)
 class WeightedNode:
+    """A Conv, Gemm or MatMul node whose weight is a constant."""
+
     node: Node
     bias: str | None  # A MatMul's is the constant of the Add that follows it.
     shape: tuple[int, ...]  # of the weight, with its filters first
@@ -34,11 +36,11 @@ class WeightedNode:
 
     @property
     def is_affine(self) -> bool:
-        """Whether it only scales and shifts each channel."""
+        """Whether the layer only scales and shifts each channel."""
         return self.shape[1:] == (1, 1, 1) and self.groups == self.shape[0]
 
     def levels(self, for_kernel: bool) -> int:
-        """Its weights' steps each side of zero.
+        """Return the number of quantization levels on each side of zero for the weights.
 
         Without VNNI, x86's dense kernels sum two uint8 x int8 products in 16 bits, which holds
         2 x 255 x 64. Its depthwise kernels widen each product first.
@@ -50,19 +52,23 @@ class WeightedNode:
         return _filter_axis(self.node)
 
     def filters(self, graph: Graph) -> np.ndarray:
+        """Return the weight with its filters on the first axis."""
         return graph.constants[self.weight].swapaxes(0, self.filter_axis)
 
     def stored(self, filters: np.ndarray) -> np.ndarray:
-        """From filters first to the layout that the operator reads."""
+        """Convert a weight with its filters first to the layout that the operator reads."""
         return filters.reshape(self.shape).swapaxes(0, self.filter_axis)
 
     def channel_axis(self, shapes: Shapes) -> int:
-        """Of its input and its output."""
+        """Return the channel axis of the layer's input, which is also that of its output."""
         return 1 if self.node.op == "Conv" else len(shapes[self.input]) - 1
 
 
 def find_layers(graph: Graph, shapes: Shapes) -> dict[Node, WeightedNode]:
-    """Each comes to own its weight and bias, so that it may change them."""
+    """Return the graph's layers, by node.
+
+    The graph is changed so that each layer has its own weight and bias, which can then be edited.
+    """
     graph.unshare({"Conv", "Gemm", "MatMul", "Add", "LayerNormalization"})
     users, layers = graph.users(), {}
     for node in graph.nodes:

@@ -1,6 +1,6 @@
 """Rewriting a float graph, exactly, into operators that have integer kernels.
 
-HardSigmoid and BatchNorm have none. But a scale and shift a channel is a depthwise 1x1 conv, and
+HardSigmoid and BatchNorm have none. But a per-channel scale and shift is a depthwise 1x1 conv, and
 clipping is what uint8 does anyway. Written so, HardSwish and SiLU also read their input through
 weights, which lets `equalise` scale its channels.
 """
@@ -16,7 +16,7 @@ Limits = dict[str, tuple[float, float]]
 
 
 def lower(original: Graph, shapes: Shapes) -> tuple[Graph, Limits]:
-    """The new graph, and the limits beyond which some tensors' values make no difference."""
+    """Return the rewritten graph, and for some tensors the range outside which values act alike."""
     graph, limits = original.copy(), {}
     graph.nodes = [new for node in graph.nodes for new in _without_hard_swish(node)]
     users, makers, nodes = graph.users(), graph.makers(), []
@@ -28,9 +28,8 @@ def lower(original: Graph, shapes: Shapes) -> tuple[Graph, Limits]:
             node.inputs[0] = f"{node.output}{SCALED}"
             ones = graph.store(f"{node.output}/ones", np.ones(shapes[x][-1]))
             nodes.append(Node("Mul", [x, ones], node.inputs[:1]))
-        if node.op not in ("HardSigmoid", "Sigmoid", "BatchNormalization") or (
-            len(shapes.get(x, ())) != 4
-        ):
+        is_map = len(shapes.get(x, ())) == 4
+        if not (is_map and node.op in ("HardSigmoid", "Sigmoid", "BatchNormalization")):
             nodes.append(node)
             continue
         # A gate multiplies its own input, which then matters only where the gate is open.
@@ -64,6 +63,7 @@ def lower(original: Graph, shapes: Shapes) -> tuple[Graph, Limits]:
 
 
 def _reads_tokens(graph: Graph, node: Node, shapes: Shapes) -> bool:
+    """Return whether the node is a linear layer that is applied to a sequence of tokens."""
     is_layer = node.op == "MatMul" and node.inputs[1] in graph.constants
     return is_layer and node.inputs[0] != graph.input and len(shapes.get(node.inputs[0], ())) > 2
 
@@ -76,12 +76,13 @@ def _without_hard_swish(node: Node) -> list[Node]:
 
 
 def _affine(graph: Graph, x: str, y: str, scale: np.ndarray, shift: np.ndarray) -> Node:
+    """Return a depthwise 1x1 conv that computes `y = scale * x + shift`."""
     stored = [graph.store(f"{y}/w", scale.reshape(-1, 1, 1, 1)), graph.store(f"{y}/b", shift)]
     return Node("Conv", [x, *stored], [y], {"group": len(scale)})
 
 
 def _absorb(graph: Graph, conv: Node | None, alpha: float, beta: float) -> bool:
-    """Move a scale and shift into the conv before them, if there is one."""
+    """Fold a scale and shift into the conv before them, and return whether that was possible."""
     stored = [name for name in conv.inputs[1:] if name in graph.constants] if conv else []
     if not (conv and conv.op == "Conv" and len(stored) == 2):
         return False

@@ -18,12 +18,12 @@ from compress.quantize.layers import WeightedNode
 KERNELS = {"Add", "Mul", "Concat", "Sigmoid", "AveragePool", "GlobalAveragePool"}
 PASSES = {"MaxPool", "Reshape", "Flatten", "Slice", "Transpose"}
 # Rough nanoseconds. They only order the choices; the result is timed on the target.
-SAVED_A_MAC, SAVED_A_WEIGHT, A_CONVERSION, AN_ELEMENT = 0.012, 0.05, 3000, 0.6
+SAVED_PER_MAC, SAVED_PER_WEIGHT, PER_CONVERSION, PER_ELEMENT = 0.012, 0.05, 3000, 0.6
 
 
 @dataclass(frozen=True)
 class Unit:
-    """An operator that can run on integers, with the ReLU that its output grid would stand for."""
+    """An operator that can run on integers, with any ReLU that its output grid replaces."""
 
     node: Node
     inputs: tuple[str, ...]  # its activations
@@ -36,15 +36,17 @@ class Unit:
 
     @property
     def is_bounded(self) -> bool:
-        """Whether its grid must end where its values do: that is what clips them."""
+        """Whether the output grid must end where the values do, because the grid clips them."""
         return self.node.op == "Sigmoid" or bool(self.rectifier and self.rectifier.op == "Clip")
 
     @property
-    def can_give_float(self) -> bool:
+    def can_output_float(self) -> bool:
+        """Whether the integer kernel can write a float result with no extra conversion."""
         return self.node.op in ("Gemm", "MatMul") and not self.rectifier
 
 
 def find_units(graph: Graph, shapes: Shapes, layers: dict[Node, WeightedNode]) -> Iterator[Unit]:
+    """Yield the operators of the graph that can run on integers."""
     users = graph.users()
     for node in graph.nodes:
         inputs = node.inputs if node.op in KERNELS else node.inputs[:1]
@@ -59,16 +61,19 @@ def find_units(graph: Graph, shapes: Shapes, layers: dict[Node, WeightedNode]) -
 
 @dataclass(frozen=True)
 class Mixer:
+    """Chooses the units that run on integers, given the noise that each would add."""
+
     graph: Graph
     shapes: Shapes
     units: list[Unit]
     tensor_noise: dict[str, float]
     weight_noise: dict[Unit, float]
 
-    def integers(self, price: float, favour: float = 1) -> frozenset[Unit]:
-        """`price` is in nanoseconds for a divergence of 1. At 0, every layer is taken.
+    def integers(self, price: float, mac_weight: float = 1) -> frozenset[Unit]:
+        """Return the units to run on integers when a divergence of 1 costs `price` nanoseconds.
 
-        `favour` multiplies what a MAC is worth, for a target that wants integers at any cost.
+        At a price of 0, every layer is taken. `mac_weight` multiplies the value of a MAC, for a
+        target that wants integers at any cost.
         """
         network = nx.DiGraph()
 
@@ -76,10 +81,12 @@ class Mixer:
             network.add_edge(start, end, **{"capacity": round(cost)} if cost < math.inf else {})
 
         for unit in self.units:
-            edge("integer", unit, math.inf if unit.layer and not price else _saving(unit, favour))
+            edge(
+                "integer", unit, math.inf if unit.layer and not price else _saving(unit, mac_weight)
+            )
             edge(unit, "float", price * self.weight_noise.get(unit, 0))
         for name, members in self._members().items():
-            conversion = A_CONVERSION + AN_ELEMENT * math.prod(self.shapes[name])
+            conversion = PER_CONVERSION + PER_ELEMENT * math.prod(self.shapes[name])
             edge(("some integer", name), "float", conversion + price * self.tensor_noise[name])
             edge("integer", ("some float", name), conversion)
             for member in members:
@@ -89,27 +96,27 @@ class Mixer:
         return frozenset(chosen.intersection(self.units))
 
     def noise(self, integers: frozenset[Unit]) -> float:
-        """The divergence that is foreseen."""
+        """Return the predicted divergence from the float model, if these units run on integers."""
         members = self._members()
-        return sum(self.weight_noise.get(unit, 0) for unit in self.units if unit in integers) + sum(
-            self.tensor_noise[name] for name in members if integers.intersection(members[name])
-        )
+        weights = sum(self.weight_noise.get(unit, 0) for unit in self.units if unit in integers)
+        quantized = (name for name in members if integers.intersection(members[name]))
+        return weights + sum(self.tensor_noise[name] for name in quantized)
 
     def _members(self) -> dict[str, list[Unit | str]]:
-        """Who makes or reads each tensor that may be quantized."""
+        """Return the units that write or read each tensor. "float" stands for any other node."""
         unit_of = {node: unit for unit in self.units for node in (unit.node, unit.rectifier)}
         users, makers = self.graph.users(), self.graph.makers()
         members: dict[str, list[Unit | str]] = {}
         for name in self.tensor_noise:
             readers = [unit_of.get(node, "float") for node in users[name] if node.op != "Shape"]
             maker = unit_of.get(makers[name]) if name in makers else None
-            is_free = maker and maker.can_give_float
+            is_free = maker and maker.can_output_float
             members[name] = (readers or ["float"]) + ([] if is_free else [maker or "float"])
         return members
 
 
-def _saving(unit: Unit, favour: float) -> float:
-    layer = unit.layer
-    return (
-        favour * SAVED_A_MAC * layer.macs + SAVED_A_WEIGHT * math.prod(layer.shape) if layer else 0
-    )
+def _saving(unit: Unit, mac_weight: float) -> float:
+    """Return the nanoseconds that the unit is expected to save by running on integers."""
+    if not (layer := unit.layer):
+        return 0
+    return mac_weight * SAVED_PER_MAC * layer.macs + SAVED_PER_WEIGHT * math.prod(layer.shape)

@@ -1,4 +1,4 @@
-"""What the quantize stage is asked for."""
+"""The options of the quantize stage."""
 
 from dataclasses import dataclass
 from typing import Literal, Self, get_args
@@ -12,6 +12,8 @@ FORCED_INTEGER_SHARE = 0.8
 
 @dataclass(frozen=True)
 class QuantizeOptions:
+    """The requested precision, and the limits that a quantized model must meet."""
+
     precision: Literal["auto", Precision] = "auto"
     integer_share: float = 0  # the least share of MACs that must run in integer kernels
     qat_steps: int | None = None  # None trains for as long as the clock allows, if that is needed.
@@ -24,14 +26,12 @@ class QuantizeOptions:
     @classmethod
     def of(cls, recipe: Recipe) -> Self:
         """Read the options from a recipe. If it only quantizes, this stage gets all its budget."""
-        gets_all = not (
-            recipe.student or recipe.distill or recipe.shrink or recipe.max_drop is None
-        )
+        only_quantizes = not (recipe.student or recipe.distill or recipe.shrink)
+        gets_all = only_quantizes and recipe.max_drop is not None
         usual_share = FORCED_INTEGER_SHARE if recipe.forces_integers else 0
+        shared = {"precision", "qat_steps", "calibration_images", "latency", "size"}
         return cls(
-            **recipe.model_dump(
-                include={"precision", "qat_steps", "calibration_images", "latency", "size"}
-            ),
+            **recipe.model_dump(include=shared),
             integer_share=usual_share if recipe.integer_share is None else recipe.integer_share,
             budget=recipe.max_drop or 0 if gets_all else DEFAULT_BUDGET,
             min_agreement=recipe.min_agreement or 0,
@@ -39,7 +39,7 @@ class QuantizeOptions:
 
     @property
     def precisions(self) -> tuple[Precision, ...]:
-        """The precisions that compete."""
+        """The precisions to make and compare."""
         if self.precision == "int8" and self.integer_share < 1:
             return "mixed", "int8"
         return get_args(Precision) if self.precision == "auto" else (self.precision,)

@@ -21,12 +21,14 @@ class Span(NamedTuple):
 
 
 class Grid(NamedTuple):
+    """The quantization parameters of a uint8 tensor: its scale (`step`) and its zero point."""
+
     step: float
     zero: int
 
     @classmethod
     def holding(cls, low: float, high: float) -> "Grid":
-        """0 is on it exactly, since padding is."""
+        """Return the finest grid that covers the range, with zero exactly on it for padding."""
         low, high = min(low, 0), max(high, 0)
         step = max(high - low, 1e-6) / 255
         zero = int(np.clip(np.ceil(-low / step - 1e-3), 0, 255))
@@ -36,7 +38,10 @@ class Grid(NamedTuple):
 def measure_spans(
     graph: Graph, names: Iterable[str], axes: dict[str, int], limits: Limits, images: Images
 ) -> dict[str, Span]:
-    """`axes` gives the channel axis of the tensors whose channels are to be told apart."""
+    """Return the range of each named tensor over the images, clipped to its `limits`.
+
+    A tensor that has a channel axis in `axes` gets a range for each channel.
+    """
     spans: dict[str, Span] = {}
     for tensors in observe(graph, names, images()):
         for name, x in tensors.items():
@@ -45,5 +50,5 @@ def measure_spans(
             before = spans.get(name, Span(low, high))
             spans[name] = Span(np.minimum(low, before.low), np.maximum(high, before.high))
     for name in limits.keys() & spans.keys():
-        spans[name] = Span(*(np.clip(side, *limits[name]) for side in spans[name]))
+        spans[name] = Span(*(np.clip(end, *limits[name]) for end in spans[name]))
     return spans

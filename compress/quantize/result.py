@@ -20,7 +20,7 @@ class PrecisionResult(BaseModel):
     size_mb: float
     accurate: bool
     integer_share: float  # of the MACs
-    float_layers: list[str]  # in a form that has integer ones
+    float_layers: list[str]  # the layers left in float, in a model that has integer ones
     operators: dict[str, dict[str, int]]  # as the runtime fuses them: integer, float, conversion
     qat_steps: int
     chosen: bool = False
@@ -28,7 +28,7 @@ class PrecisionResult(BaseModel):
 
 @dataclass(frozen=True)
 class QuantizedModel:
-    """One form of a model, measured."""
+    """An ONNX file in one precision, with its logits and its measurements."""
 
     model: bytes
     logits: np.ndarray  # on val

@@ -19,56 +19,58 @@ from compress.graph.observe import Images, observe
 from compress.quantize.layers import WeightedNode
 
 PATCHES, DEPTHWISE_PATCHES = 512, 128  # sampled from a batch
-WIDEST = 4608  # inputs a filter. Wider ones average their errors out, and would take long.
+WIDEST = 4608  # inputs per filter. Wider ones average their errors out, and would take long.
 DAMPING = 0.01
 BLOCK = 64
 # An error that is alike all over a picture survives pooling, so it counts this many times more.
-LEVEL_WEIGHT = 10
+IMAGE_MEAN_WEIGHT = 10
 
 
 class Rounded(NamedTuple):
-    steps: np.ndarray  # int8, a row a filter
-    scale: np.ndarray  # one a filter
-    shift: np.ndarray  # what each filter's mean then falls short by
+    """A layer's int8 weights, and the error that rounding leaves in each filter's output."""
+
+    steps: np.ndarray  # int8, with one row for each filter
+    scale: np.ndarray  # one for each filter
+    shift: np.ndarray  # the mean error of each filter, which is added to its bias
     noise: np.ndarray  # the variance of the rest of its error
 
 
 @dataclass
 class Moments:
-    """Of the patches that each group of a layer's filters reads."""
+    """The first and second moments of the patches that each group of a layer's filters reads."""
 
     rows: int = 0
     total: Tensor | float = 0.0
     products: Tensor | float = 0.0  # only the squares, for a layer that is too wide
 
-    def add(self, patches: Tensor, levels: Tensor) -> None:
-        """`levels` are the mean patches of whole pictures."""
+    def add(self, patches: Tensor, means: Tensor) -> None:
+        """Accumulate a batch of patches. `means` holds the mean patch of each whole image."""
         self.rows += patches.shape[1]
         self.total += patches.sum(1)
         wide = patches.shape[2] > WIDEST
-        weight = (LEVEL_WEIGHT * patches.shape[1] / levels.shape[1]) ** 0.5
-        patches = torch.cat([patches, weight * (levels - levels.mean(1, keepdim=True))], 1)
+        weight = (IMAGE_MEAN_WEIGHT * patches.shape[1] / means.shape[1]) ** 0.5
+        patches = torch.cat([patches, weight * (means - means.mean(1, keepdim=True))], 1)
         self.products += patches.square().sum(1) if wide else patches.mT @ patches
 
 
 def measure_moments(
     graph: Graph, layers: Collection[WeightedNode], images: Images
 ) -> dict[WeightedNode, Moments]:
+    """Run the graph on the images, and return the moments of each layer's input."""
     moments = {layer: Moments() for layer in layers}
     random = np.random.default_rng(0)
     for tensors in observe(graph, (layer.input for layer in layers), images()):
         for layer, each in moments.items():
             x = tensors[layer.input]
-            each.add(
-                torch.from_numpy(_patches(layer, x, random)), torch.from_numpy(_levels(layer, x))
-            )
+            patches, means = _patches(layer, x, random), _mean_patches(layer, x)
+            each.add(torch.from_numpy(patches), torch.from_numpy(means))
     return moments
 
 
 def round_filters(
     filters: np.ndarray, moments: Moments, levels: int, least_scale: np.ndarray | float = 1e-20
 ) -> Rounded:
-    """To whole steps, `levels` of them each side of zero."""
+    """Round each filter to integers from -`levels` to `levels`, with a scale of its own."""
     filters = filters.reshape(len(filters), -1)
     scale = np.maximum(np.abs(filters).max(1) / levels, least_scale).astype(np.float32)
     mean = torch.as_tensor(moments.total).double() / moments.rows
@@ -87,7 +89,7 @@ def round_filters(
 
 
 def _patches(layer: WeightedNode, x: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Groups x rows x inputs."""
+    """Return a random sample of the layer's input patches, as groups x rows x inputs."""
     if layer.node.op != "Conv":
         rows = x.reshape(-1, x.shape[-1])
         return rows[random.permutation(len(rows))[:PATCHES]][None]
@@ -105,8 +107,8 @@ def _patches(layer: WeightedNode, x: np.ndarray, random: np.random.Generator) ->
     return np.ascontiguousarray(patches.reshape(len(images), layer.groups, -1).swapaxes(0, 1))
 
 
-def _levels(layer: WeightedNode, x: np.ndarray) -> np.ndarray:
-    """Each image's mean patch."""
+def _mean_patches(layer: WeightedNode, x: np.ndarray) -> np.ndarray:
+    """Return each image's mean patch, as groups x images x inputs."""
     if layer.node.op != "Conv":
         return x.reshape(len(x), -1, x.shape[-1]).mean(1)[None]
     means = x.mean((2, 3)).repeat(math.prod(layer.shape[2:]), axis=1)
@@ -114,7 +116,7 @@ def _levels(layer: WeightedNode, x: np.ndarray) -> np.ndarray:
 
 
 def _damped(covariance: Tensor, mean: Tensor, rows: int) -> Tensor:
-    """With few rows to go by, the estimate is trusted less."""
+    """Return the covariance with a larger diagonal. The fewer the rows, the more is added."""
     inputs = covariance.shape[1]
     damping = (DAMPING + 0.05 * inputs / rows) * covariance.diagonal(dim1=1, dim2=2).mean(1).abs()
     damping += 1e-5 * mean.square().sum(1) + 1e-20
@@ -122,8 +124,10 @@ def _damped(covariance: Tensor, mean: Tensor, rows: int) -> Tensor:
 
 
 def _compensated(exact: Tensor, covariance: Tensor, levels: int) -> Tensor:
-    """What rounding takes from each weight; groups x inputs x filters, like `exact`."""
-    # The busiest inputs go first, while many others are left to make up for them.
+    """Return each weight's rounding error, as groups x inputs x filters, like `exact`.
+
+    The inputs with the most variance are rounded first, while many others can make up for them.
+    """
     order = covariance.diagonal(dim1=1, dim2=2).argsort(dim=1, stable=True)[:, :, None]
     covariance = covariance.take_along_dim(order, 1).take_along_dim(order.mT, 2)
     factor = torch.linalg.cholesky(covariance)
@@ -134,6 +138,7 @@ def _compensated(exact: Tensor, covariance: Tensor, levels: int) -> Tensor:
 
 
 def _round_in_turn(exact: Tensor, absorbs: Tensor, levels: int) -> Tensor:
+    """Round from the last input to the first, pass each error on, and return the errors."""
     errors = torch.zeros(exact.shape)
     for end in range(exact.shape[1], 0, -BLOCK):
         block = slice(max(0, end - BLOCK), end)

@@ -18,19 +18,19 @@ from compress.quantize.ranges import Grid, Span
 from compress.tasks.task import Task
 
 BATCH = 4
-# Of a grid, over the span that was seen. Where precision is not needed, it buys room to spare.
+# A grid's range over the range that was seen. A wider one leaves room for unseen outliers.
 # No two are in a simple ratio, which would put values on exact ties that CPUs round differently.
-REACHES = tuple(math.exp(-0.187 * notch) for notch in range(-2, 6))
-CAUTION = 3  # Outliers are rare, so a few images understate what clipping them costs.
+RANGE_FACTORS = tuple(math.exp(-0.187 * notch) for notch in range(-2, 6))
+CLIPPING_WEIGHT = 3  # Outliers are rare, so a few images understate what clipping them costs.
 
 
 def channel_fisher(
     task: Task, graph: Graph, axes: Mapping[str, int], images: Tensor
 ) -> dict[str, np.ndarray]:
-    """The divergence that independent noise of variance 1 would cause, in each channel."""
+    """Return the divergence that independent noise of variance 1 would cause, in each channel."""
 
     def measure(name: str, x: Tensor, gradient: Tensor) -> Tensor:
-        # Zero is on the grid, so what a ReLU has cut takes no noise.
+        # Zero is on the grid, so a value that a ReLU has zeroed takes no noise.
         return x.sign().mul_(gradient).square_().sum(_others(x, axes[name]))
 
     return _mean_over_images(task, graph, axes, images, measure)
@@ -45,41 +45,43 @@ def fit_grids(
     negligible: float,
     images: Tensor,
 ) -> dict[str, tuple[float, int, float]]:
-    """Each tensor's step, its zero and the divergence that they cause: the least, or negligible.
+    """Return each tensor's step and zero point, and the divergence that they cause.
 
-    `bounded` tensors cannot outgrow their span, and `floored` ones must keep its lower end.
+    The widest grid whose divergence is `negligible` is chosen, or else the one with the least.
+    `bounded` tensors keep their exact range, and `floored` ones must keep its lower end.
     """
 
-    def grid(name: str, reach: float) -> Grid:
+    def grid(name: str, factor: float) -> Grid:
         low, high = spans[name].low.min(), spans[name].high.max()
-        return Grid.holding(
-            float(low * (max(1, reach) if name in floored else reach)), float(high * reach)
-        )
+        low_factor = max(1, factor) if name in floored else factor
+        return Grid.holding(float(low * low_factor), float(high * factor))
 
     def measure(name: str, x: Tensor, gradient: Tensor) -> Tensor:
-        """What rounding does, whose errors add up in flat parts of a picture; then each cut."""
+        """Return the squared effect of rounding, then that of clipping at each range factor.
+
+        Errors are summed over an image before squaring, since they add up in its flat parts.
+        """
         step, zero = grid(name, 1)
         steps = x / step
-        moves = torch.zeros(len(x), 1 + len(REACHES))
+        moves = torch.zeros(len(x), 1 + len(RANGE_FACTORS))
         moves[:, 0] = steps.round().sub_(steps).mul_(gradient).sum(_others(x, 0))
         low, high = -math.inf if name in floored or not zero else -zero, 255 - zero
         if name not in bounded:
-            far = (steps.clamp(low * REACHES[-1], high * REACHES[-1]) != steps).nonzero(
-                as_tuple=True
-            )
-            outliers, reaches = steps[far][:, None], torch.tensor(REACHES)
-            cut = outliers.clamp(low * reaches, high * reaches) - outliers
-            moves[:, 1:].index_add_(0, far[0], cut * gradient[far][:, None])
+            narrowest = steps.clamp(low * RANGE_FACTORS[-1], high * RANGE_FACTORS[-1])
+            far = (narrowest != steps).nonzero(as_tuple=True)
+            outliers, factors = steps[far][:, None], torch.tensor(RANGE_FACTORS)
+            clipped = outliers.clamp(low * factors, high * factors) - outliers
+            moves[:, 1:].index_add_(0, far[0], clipped * gradient[far][:, None])
         return (step * moves).square().sum(0)
 
     fitted = {}
     for name, measured in _mean_over_images(task, graph, spans, images, measure).items():
-        rounding, clipping = measured[0], np.resize(measured[1:], len(REACHES))
+        rounding, clipping = measured[0], np.resize(measured[1:], len(RANGE_FACTORS))
         options = {
-            each: rounding * (each.step / grid(name, 1).step) ** 2 + CAUTION * harm
-            for reach, harm in zip(REACHES, clipping, strict=True)
-            if reach == 1 or name not in bounded
-            for each in [grid(name, reach)]
+            each: rounding * (each.step / grid(name, 1).step) ** 2 + CLIPPING_WEIGHT * harm
+            for factor, harm in zip(RANGE_FACTORS, clipping, strict=True)
+            if factor == 1 or name not in bounded
+            for each in [grid(name, factor)]
         }
         best = min(options, key=lambda each: max(options[each], negligible))
         fitted[name] = *best, float(options[best])
@@ -93,6 +95,11 @@ def _mean_over_images(
     images: Tensor,
     measure: Callable[[str, Tensor, Tensor], Tensor],
 ) -> dict[str, np.ndarray]:
+    """Return half the mean of `measure(name, activation, gradient)` for each named tensor.
+
+    Every image counts as a close decision, since a network is sure of its training images, which
+    would hide the noise.
+    """
     network, random = Interpreter(graph), torch.Generator().manual_seed(0)
     totals = {name: np.zeros(1) for name in names}
 
@@ -108,7 +115,6 @@ def _mean_over_images(
             batch = batch.clone(memory_format=torch.channels_last)
             watch(graph.input, batch)
             logits = network(batch, watch).flatten(1)
-            # A network is sure of its training images, which would hide the noise.
             logits.backward(task.fisher_direction(logits, random, close=True))
     return totals
 

@@ -1,4 +1,4 @@
-"""The quantize stage: make each form of the model, measure them, keep the best."""
+"""The quantize stage: convert the model to each precision, measure each, and choose one."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -32,6 +32,8 @@ FEWEST_QAT_SECONDS = 20
 
 @dataclass(frozen=True)
 class Quantizer:
+    """Makes, measures and compares the precisions of one exported model."""
+
     file: Exported
     views: Views
     val: Split
@@ -39,18 +41,20 @@ class Quantizer:
     options: QuantizeOptions
 
     def models(self, keep_all: bool = False) -> list[QuantizedModel]:
-        """Make, time and score each precision. Unless `keep_all`, skip one that cannot win."""
+        """Make, time and score each precision. Unless `keep_all`, skip one that cannot win.
+
+        `int8-weights` loads as the float graph, so it takes that timing. It cannot win if a faster
+        precision is accurate and fits the limits.
+        """
         wanted = self.options.precisions
         made = self._made([each for each in wanted if each != "int8-weights"])
         mixed = made.get("mixed")
         if mixed and len(made) > 1 and (not mixed.integer_share or mixed == made.get("int8")):
-            del made["mixed"]  # At either end it is another form's twin.
+            del made["mixed"]  # It is the same as float32 or as int8.
         files = list(dict.fromkeys([self.file.model, *(each.model for each in made.values())]))
         ms = {m: each.p50 for m, each in zip(files, timed(self.target, files), strict=True)}
         models = [self._scored(name, each, ms[each.model]) for name, each in made.items()]
 
-        # Once it is loaded, int8-weights is the float graph: it has that timing, and is not worth
-        # making if a faster form will do.
         float_ms = ms[self.file.model]
         good = (each.result for each in models if each.result.accurate and self.fits(each.result))
         beaten = any(SPEED_TIE * result.latency_ms < float_ms for result in good)
@@ -60,7 +64,11 @@ class Quantizer:
         return models
 
     def fine_tuned(self, models: list[QuantizedModel], clock: Clock) -> QuantizedModel | None:
-        """If only an inaccurate integer form can meet the request, that form after training."""
+        """Return the best integer model after quantization-aware training, or None.
+
+        Training runs if `qat_steps` asks for it, or if no accurate model fits the limits and there
+        is time. In the second case its result is returned only if it helps.
+        """
         steps = self.options.qat_steps
         wanted = [each for each in models if self.fits(each.result)] or models
         integer = [each for each in wanted if each.result.integer_share]
@@ -76,18 +84,18 @@ class Quantizer:
         except StageError as error:
             if steps or distributed.world_size() > 1:
                 raise
-            progress.note(f"The {result.precision} form could not be trained: {error}")
+            progress.note(f"The {result.precision} model could not be trained: {error}")
             return None
-        converted = Converted(
-            self._converter.as_file(graph), result.integer_share, result.float_layers
-        )
+        model = self._converter.as_file(graph)
+        converted = Converted(model, result.integer_share, result.float_layers)
         after = self._scored(result.precision, converted, result.latency_ms, taken)
         if steps or after.result.val_drop < min(each.result.val_drop for each in wanted):
             return after
-        progress.note(f"Training the {result.precision} form did not help, and was undone.")
+        progress.note(f"Training the {result.precision} model did not help, and was undone.")
         return None
 
     def fits(self, result: PrecisionResult) -> bool:
+        """Return whether the model is within the size and latency limits."""
         limits = (result.size_mb, self.options.size), (result.latency_ms, self.options.latency)
         return all(value <= (limit or math.inf) for value, limit in limits)
 
@@ -110,10 +118,13 @@ class Quantizer:
     def _converter(self) -> Converter:
         options = self.options
         images = self.views.split.files[: options.calibration_images], self.val.files
-        limits = options.budget, options.integer_share
-        return Converter(self.file.model, *images, *limits)
+        return Converter(self.file.model, *images, options.budget, options.integer_share)
 
     def _made(self, precisions: list[Precision]) -> dict[Precision, Converted]:
+        """Convert the model to each precision, and check that the file loads.
+
+        A failure is only noted under `auto`. If the user named a precision, raise StageError.
+        """
         made = {}
         for precision in precisions:
             try:
@@ -132,6 +143,11 @@ class Quantizer:
     def _scored(
         self, precision: Precision, converted: Converted, ms: float, qat_steps: int = 0
     ) -> QuantizedModel:
+        """Score a converted model on `val`, and decide whether it is accurate enough.
+
+        Both top-1 and the divergence must hold, since a divergence says little if the outputs are
+        not logits.
+        """
         model = converted.model
         logits = original = self._converter.original
         if precision != "float32":
@@ -140,19 +156,18 @@ class Quantizer:
         targets = task.targets(self.val)
         right = task.right(logits, targets)
         agreement = 100 * task.right(logits, task.answers(original)).mean()
-        # Divergence says little of a model whose outputs are no logits; its top-1 still speaks.
         lost = compare(task.right(original, targets), right).low
-        kept = lost <= self.options.budget and agreement >= self.options.min_agreement
+        top1_holds = lost <= self.options.budget and agreement >= self.options.min_agreement
+        own_class = task.probabilities(logits)[np.arange(len(targets)), targets]
         result = PrecisionResult(
             precision=precision,
             val_top1=100 * right.mean(),
-            val_expected_top1=100
-            * task.probabilities(logits)[np.arange(len(targets)), targets].mean(),
+            val_expected_top1=100 * own_class.mean(),
             val_agreement=agreement,
             val_drop=(drop := task.expected_drop(logits, original)),
             latency_ms=ms,
             size_mb=len(model) / 1e6,
-            accurate=kept and drop <= self._converter.allowed,
+            accurate=top1_holds and drop <= self._converter.allowed,
             integer_share=converted.integer_share,
             float_layers=converted.float_layers,
             operators=operator_counts(model) if converted.integer_share else {},
@@ -162,6 +177,6 @@ class Quantizer:
 
 
 def _fastest(models: Sequence[QuantizedModel]) -> QuantizedModel:
-    """Of those within 3% of the best speed, the smallest."""
+    """Return the smallest model among those within 3% of the best latency."""
     limit = SPEED_TIE * min(each.result.latency_ms for each in models)
     return min((v for v in models if v.result.latency_ms <= limit), key=lambda v: v.result.size_mb)

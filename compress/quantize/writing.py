@@ -24,7 +24,11 @@ def write_quantized(
     integers: Collection[Unit] = (),
     grids: Mapping[str, Grid] = {},
 ) -> Graph:
-    """`rounded` gives a layer's weights for an integer kernel, or else for float compute."""
+    """Return a copy of the graph in which the units in `integers` run on integers.
+
+    Other layers compute in float, and all but the smallest store int8 weights. `rounded(layer,
+    for_kernel)` gives a layer's weights for either use.
+    """
     graph = Graph([], dict(source.constants), source.shell)
     unit_of = {node: unit for unit in integers for node in (unit.node, unit.rectifier)}
     read = {name for unit in integers for name in unit.inputs}
@@ -33,11 +37,10 @@ def write_quantized(
     on_grid: dict[str, str] = {}
 
     def snap(name: str, values: str, result: str) -> None:
+        """Add nodes that quantize `values` to the grid of `name`, and dequantize to `result`."""
         short, grid = f"/{len(on_grid)}", grids[name]
-        stored = [
-            graph.store(f"{short}s", grid.step),
-            graph.store(f"{short}z", grid.zero, np.uint8),
-        ]
+        step = graph.store(f"{short}s", grid.step)
+        stored = [step, graph.store(f"{short}z", grid.zero, np.uint8)]
         graph.nodes.append(Node("QuantizeLinear", [values, *stored], [f"{short}q"]))
         graph.nodes.append(Node("DequantizeLinear", [f"{short}q", *stored], [result]))
         on_grid[name] = result
@@ -62,19 +65,25 @@ def write_quantized(
             if layer:
                 _store_for_integers(graph, layer, rounded(layer, True), grids[layer.input])
             graph.nodes.append(node)
-            if unit.output in read or not unit.can_give_float:
+            if unit.output in read or not unit.can_output_float:
                 node.outputs = [f"{unit.output}/f"]
                 snap(unit.output, node.output, unit.output)
     return graph
 
 
 def _spare_channels(layer: WeightedNode) -> int:
-    """A small conv on RGB is a third faster with a fourth channel, which its best kernel needs."""
+    """Return the number of zero channels to pad the layer's input with.
+
+    A small conv on RGB is a third faster with a fourth channel, which its best kernel needs.
+    """
     return int(layer.groups == 1 and layer.shape[1:] == (3, 3, 3) and layer.shape[0] % 8 == 0)
 
 
 def _store_for_float(graph: Graph, layer: WeightedNode, weights: Rounded) -> None:
-    """The runtime folds Cast and Mul as it loads, as it would not DequantizeLinear."""
+    """Store int8 weights that become float as the file loads.
+
+    The runtime folds Cast and Mul into a constant, which it would not do for DequantizeLinear.
+    """
     name, per_filter = layer.weight, (-1, *[1] * (len(layer.shape) - 1))
     del graph.constants[name]
     steps = graph.store(f"{name}/q", layer.stored(weights.steps), np.int8)
@@ -85,6 +94,8 @@ def _store_for_float(graph: Graph, layer: WeightedNode, weights: Rounded) -> Non
 
 
 def _store_for_integers(graph: Graph, layer: WeightedNode, weights: Rounded, inputs: Grid) -> None:
+    """Store int8 weights and an int32 bias, in the pattern that becomes an integer kernel."""
+
     def dequantized(name: str, axis: int, steps: np.ndarray, scale: np.ndarray) -> Node:
         del graph.constants[name]
         graph.constants[f"{name}/q"] = steps
@@ -105,5 +116,6 @@ def _store_for_integers(graph: Graph, layer: WeightedNode, weights: Rounded, inp
 
 
 def _correct_bias(graph: Graph, layer: WeightedNode, weights: Rounded) -> None:
+    """Add the mean error of the rounded weights to the layer's bias."""
     if layer.bias:
         graph.store(layer.bias, graph.constants[layer.bias] + weights.shift)

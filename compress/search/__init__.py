@@ -1,1 +1,1 @@
-"""Finding the best student for a budget, with the stages that an explicit recipe uses."""
+"""The search for the best student within a budget. It uses the same stages as explicit recipes."""

@@ -1,29 +1,30 @@
 """Finding a cheaper network that can teach in the teacher's place."""
 
+from compress.search.backbones import Backbone
 from compress.search.latency import LatencyModel
-from compress.search.origins import Origin
 from compress.search.validation import Validation
 
-MOST_COST = 1 / 4  # of the teacher's latency
-MOST_DROP = 0.5  # points
+MAX_COST = 1 / 4  # of the teacher's latency
+MAX_DROP = 0.5  # points
 
 
 def find_assistant(
-    origins: list[Origin],
+    backbones: list[Backbone],
     teacher_ms: float,
     val: Validation,
     latency: LatencyModel,
     max_drop: float | None,
-) -> Origin | None:
-    """A candidate that already knows the classes as well as the teacher does.
+) -> Backbone | None:
+    """Return a cheap backbone that is already about as accurate as the teacher, or None.
 
-    It answers many more views in the same time, and its features are those of its own students.
+    Such a network labels many more views in the same time, and its features match those of the
+    students that are pruned from it.
     """
-    affordable = MOST_COST * teacher_ms
-    allowed = MOST_DROP if max_drop is None else min(MOST_DROP, max_drop / 2)
-    for origin in origins:
-        network = origin.network
+    affordable = MAX_COST * teacher_ms
+    allowed = MAX_DROP if max_drop is None else min(MAX_DROP, max_drop / 2)
+    for backbone in backbones:
+        network = backbone.network
         cheap = latency(network.structure.layers) <= affordable
-        if origin.is_ready and cheap and val.judge(network).drop <= allowed:
-            return origin
+        if backbone.is_ready and cheap and val.score(network).drop <= allowed:
+            return backbone
     return None

@@ -18,6 +18,8 @@ from compress.shrink.stage import shrink
 
 @dataclass(frozen=True)
 class RoundTrainer:
+    """Trains the rounds of a search or of a replay, all with one teacher and one set of views."""
+
     teacher: TeacherOutputs | None
     views: Views
     options: Distill
@@ -43,6 +45,7 @@ class RoundTrainer:
         return Trained(blended(pruned, trained.network, share), trained.losses), done
 
     def replay(self, network: Network, rounds: list[Round]) -> Trained:
+        """Prune, train and blend the network as each recorded round says."""
         losses: list[dict[str, float]] = []
         for plan in rounds:
             network, _ = shrink(network, self.views, plan.shrink)

@@ -1,4 +1,4 @@
-"""A candidate of the search."""
+"""A student that the search has made, with its history and its score."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -7,50 +7,52 @@ from compress.config.stages import Round
 from compress.export.stage import Exported
 from compress.networks.network import Network
 from compress.quantize.result import QuantizedModel
-from compress.search.budget import Standing
-from compress.search.origins import Origin
-from compress.search.referee import Score
+from compress.search.backbones import Backbone
+from compress.search.budget import TrialResult
+from compress.search.metric import Score
 
-BYTES_A_PARAMETER = 1.2  # int8, with scales, biases and the graph
+BYTES_PER_PARAMETER = 1.2  # int8, with scales, biases and the graph
 
 
 def estimated_mb(network: Network) -> float:
-    return BYTES_A_PARAMETER * network.structure.parameters / 1e6
+    """Return the size in megabytes that the network is expected to have in int8."""
+    return BYTES_PER_PARAMETER * network.structure.parameters / 1e6
 
 
 @dataclass(eq=False)
 class Student:
-    """A network, and the rounds that made it from its origin."""
+    """A network, and the rounds that made it from its backbone."""
 
-    origin: Origin
+    backbone: Backbone
     network: Network
     rounds: list[Round]
     losses: list[dict[str, float]]
-    verdict: Score
+    score: Score
     modelled_ms: float
-    file: Exported | None = None  # once it is measured
-    variants: list[QuantizedModel] = field(default_factory=list)
+    file: Exported | None = None  # None until the student is measured
+    quantized_models: list[QuantizedModel] = field(default_factory=list)
 
     @classmethod
-    def uncut(cls, origin: Origin, ms: float = 0) -> Self:
-        """Only to cut others from: it has not been judged."""
-        return cls(origin, origin.network, [], [], Score(0, 0, 0, 0), ms)
+    def unpruned(cls, backbone: Backbone, ms: float = 0) -> Self:
+        """Return the whole backbone as a parent for other students. Its score is a placeholder."""
+        return cls(backbone, backbone.network, [], [], Score(0, 0, 0, 0), ms)
 
     @property
-    def standing(self) -> Standing:
-        """Estimated, in the precision that served its origin best."""
-        verdict = self.verdict.worse_by(self.origin.penalty)
-        return Standing(verdict, self.modelled_ms * self.origin.speed, estimated_mb(self.network))
+    def result(self) -> TrialResult:
+        """The estimated result, in the precision that has served this backbone best."""
+        score = self.score.worse_by(self.backbone.penalty)
+        ms = self.modelled_ms * self.backbone.speed
+        return TrialResult(score, ms, estimated_mb(self.network))
 
     @property
-    def side(self) -> int:
+    def resolution(self) -> int:
         return min(self.network.preprocess.size)
 
     @property
     def began_pruned(self) -> bool:
-        """Whether its start was too slow to race as it was."""
+        """Whether the backbone was too slow for a short trial, and had to be pruned first."""
         first = self.rounds[0].shrink
         return bool(first.widths or first.drop)
 
     def __str__(self) -> str:
-        return f"{self.origin} at {self.side} px"
+        return f"{self.backbone} at {self.resolution} px"

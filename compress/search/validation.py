@@ -1,4 +1,4 @@
-"""The `val` images, decoded once for each input size, and a network's verdict on them."""
+"""The `val` images, decoded once for each resolution, and scoring a network on them."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
@@ -13,16 +13,18 @@ from compress.data.splits import Split
 from compress.networks.network import Network
 from compress.runtime import step_cache
 from compress.runtime.parallel import each_chunk
-from compress.search.referee import Referee, Score
+from compress.search.metric import Score, SoftMetric
 from compress.tasks.task import Task
 
 BATCH = 16
-SIZES_KEPT = 3
+CACHED_RESOLUTIONS = 3
 ROUGH_IMAGES = 500
 
 
 @dataclass
 class Validation:
+    """The images that the search scores on, with the teacher's logits for them."""
+
     images: Split
     task: Task
     answers: np.ndarray  # the teacher's logits
@@ -31,33 +33,37 @@ class Validation:
     _pixels: dict[Hashable, np.ndarray] = field(default_factory=dict, init=False)
 
     @cached_property
-    def referee(self) -> Referee:
-        return Referee(self.images, self.task, self.answers, self.margin, self.balanced)
+    def metric(self) -> SoftMetric:
+        return SoftMetric(self.images, self.task, self.answers, self.margin, self.balanced)
+
+    @cached_property
+    def teacher_top1(self) -> float:
+        return self.metric.score(self.answers).top1
 
     @cached_property
     def sample(self) -> "Validation":
-        """Enough of it for a rough verdict."""
+        """The first few hundred images, which are enough for a rough score."""
         if len(self.images) <= ROUGH_IMAGES:
             return self
         images = self.images.take(range(ROUGH_IMAGES))
         return replace(self, images=images, answers=self.answers[:ROUGH_IMAGES])
 
-    def judge(self, network: Network) -> Score:
+    def score(self, network: Network) -> Score:
         logits = step_cache.cached(
-            "verdict",
+            "logits",
             lambda: [network.identity, names_of(self.images.files)],
             lambda _: torch.cat([network.logits(batch) for batch in self.batches(network)]),
         )
-        return self.referee.judge(logits.numpy())
+        return self.metric.score(logits.numpy())
 
     def batches(self, network: Network) -> Iterator[Tensor]:
+        """Yield the images as the network's input. The last few resolutions stay decoded."""
         preprocess = network.preprocess
         key = preprocess.resize, preprocess.size, preprocess.interpolation, preprocess.channels
         if (pixels := self._pixels.pop(key, None)) is None:
-            pixels = np.concatenate(
-                list(each_chunk(preprocess.read, self.images.files, 32, "Reading val"))
-            )
-        self._pixels = dict([*self._pixels.items(), (key, pixels)][-SIZES_KEPT:])
+            chunks = each_chunk(preprocess.read, self.images.files, 32, "Reading val")
+            pixels = np.concatenate(list(chunks))
+        self._pixels = dict([*self._pixels.items(), (key, pixels)][-CACHED_RESOLUTIONS:])
         for start in range(0, len(pixels), BATCH):
             batch = torch.from_numpy(preprocess.normalise(pixels[start : start + BATCH]))
             yield network.laid_out(batch)

@@ -9,7 +9,7 @@ Z = 1.96  # a 95% interval
 
 
 class Accuracy(BaseModel):
-    """In percent."""
+    """Top-1 accuracy, balanced accuracy and each class's recall, all in percent."""
 
     top1: float
     balanced: float  # the mean of the recalls
@@ -51,6 +51,7 @@ def score_interval(before: np.ndarray, after: np.ndarray, weights: np.ndarray) -
         return count * (mean - drop) ** 2 <= Z**2 * (2 * likeliest + drop * (1 - drop))
 
     def bound(outside: float) -> float:
+        """Bisect between the observed drop and `outside` for the last plausible drop."""
         inside = mean
         for _ in range(40):
             middle = (inside + outside) / 2
@@ -74,12 +75,13 @@ def wilson_interval(share: float, count: float) -> tuple[float, float]:
 
 
 def balancing_weights(names: list[str]) -> np.ndarray:
-    """Weights under which the mean over images is the mean of the classes' recalls."""
+    """Return weights under which the mean over images is the mean of the classes' recalls."""
     _, classes, counts = np.unique(names, return_inverse=True, return_counts=True)
     return 1 / (counts[classes] * len(counts))
 
 
 def accuracy(right: np.ndarray, names: list[str]) -> Accuracy:
+    """Return the accuracy, given whether each image was right and the name of its class."""
     classes, members, counts = np.unique(names, return_inverse=True, return_counts=True)
     percent = 100 * np.bincount(members, right) / counts
     recalls = dict(zip(classes.tolist(), percent.tolist(), strict=True))

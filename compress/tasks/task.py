@@ -1,4 +1,4 @@
-"""The interface behind which lies everything that depends on what a model's outputs mean."""
+"""The interface to everything that depends on what a model's outputs mean."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ NO_TARGET = -1  # the target of an image that has no label
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """Outputs have one row for each image. Arrays are for scoring, and tensors for training."""
+    """The meaning of a model's outputs, which have one row for each image.
+
+    Methods on arrays are for scoring, and methods on tensors are for training.
+    """
 
     labels: tuple[str, ...]  # the name of each output
 
@@ -44,7 +47,7 @@ class Task(ABC):
 
     @abstractmethod
     def expected_drop(self, outputs: np.ndarray, exact: np.ndarray) -> float:
-        """Return the points that noise as large as that between the two costs on average."""
+        """Return the points of accuracy that noise like `outputs - exact` costs on average."""
 
     @abstractmethod
     def label_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:

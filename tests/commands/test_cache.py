@@ -48,7 +48,7 @@ def test_damaged_teacher_outputs_are_computed_again(
     def logits(home):
         with step_cache.caching(home, "images", None):
             (source := TeacherOutputs(teacher, views, [], True)).cache(48, clock.Clock())
-            return source.share(np.arange(48), CPU).logits
+            return source.for_batch(np.arange(48), CPU).logits
 
     whole = logits(tmp_path / "whole")
     if interrupted:
@@ -73,7 +73,7 @@ def test_teacher_outputs_cut_short_during_training_stop_it(teacher, views, tmp_p
         (source := TeacherOutputs(teacher, views, [], True)).cache(16, clock.Clock())
         DAMAGES["emptied"](next(tmp_path.glob("*/*.data")))
         with pytest.raises(InputError, match="same command resumes"):
-            source.share(np.arange(16), CPU)
+            source.for_batch(np.arange(16), CPU)
 
 
 def test_the_cache_may_be_deleted_during_a_run(tmp_path):

@@ -104,7 +104,7 @@ def test_an_ensemble_teaches_the_mean_of_its_members_soft_targets(
     names = [str(teacher_folder), str(other)]
     ensemble = load_teacher(Recipe(teacher=names, data=photos), data)
     targets = (
-        TeacherOutputs(ensemble, views, [], True, temperature=4).share(np.arange(8), CPU).logits
+        TeacherOutputs(ensemble, views, [], True, temperature=4).for_batch(np.arange(8), CPU).logits
     )
     each = [
         ensemble.task.probabilities(m.logits(m.render(views, range(8))).numpy() / 4)

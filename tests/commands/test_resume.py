@@ -91,7 +91,7 @@ def test_a_broken_search_decides_as_it_did_and_repeats_nothing(
         "calibration_images": 16,
     }
     report, tries = until_done("prune", max_drop=15, time=400, **given)
-    assert len(list(tmp_path.glob(".work/*/form-*"))) > 1
+    assert len(list(tmp_path.glob(".work/*/quantized-*"))) > 1
     assert tries > 2 and work["training"] < len(report.candidates) + tries
 
 

@@ -11,8 +11,8 @@ from support import measure_by_macs
 import compress
 from compress.runtime import clock
 from compress.search import stage
-from compress.search.referee import Score
-from compress.search.workshop import Workshop
+from compress.search.evaluator import Evaluator
+from compress.search.metric import Score
 from compress.targets.cpu import Cpu
 
 
@@ -51,7 +51,7 @@ def test_offline_it_says_so_shrinks_the_teacher_and_replays(search, tmp_path, mo
 
 
 def test_a_blended_round_replays(search, tmp_path, monkeypatch):
-    monkeypatch.setattr(Workshop, "best_blend", lambda *_: 0.75)
+    monkeypatch.setattr(Evaluator, "best_blend", lambda *_: 0.75)
     report = search("prune", size="20KB", precision="float32")
     assert 0.75 in [turn["blend"] for turn in report.recipe["rounds"]]
     compress.run(tmp_path / "run" / "recipe.yaml", out=tmp_path / "again")
@@ -108,7 +108,7 @@ def test_a_users_candidate_that_is_slower_than_the_teacher_is_left_out_aloud(sea
         report = search(
             search={"more_candidates": "timm:resnet18.a1_in1k", "candidates": []}, max_drop=15
         )
-    assert "Not racing timm:resnet18.a1_in1k" in capsys.readouterr().err
+    assert "Skipping timm:resnet18.a1_in1k" in capsys.readouterr().err
     assert {each.origin for each in report.candidates} == {"the teacher"}
 
 
@@ -117,15 +117,15 @@ def test_a_teacher_that_fits_the_limit_beats_a_worse_student(search):
     assert report.stages[-1].macs == report.stages[0].macs and report.stages[-1].top1 > 90
 
 
-def test_when_every_student_misses_a_candidate_that_knows_the_classes_competes_uncut(
+def test_when_every_student_misses_a_candidate_that_knows_the_classes_competes_unpruned(
     search, teacher_folder, monkeypatch
 ):
-    def in_vain(shop, student, clock):
-        shop.students.append(replace(student, verdict=Score(30, 70, 70, 75)))
-        return shop.students[-1]
+    def in_vain(evaluator, student, clock):
+        evaluator.students.append(replace(student, score=Score(30, 70, 70, 75)))
+        return evaluator.students[-1]
 
-    monkeypatch.setattr(Workshop, "train", in_vain)
+    monkeypatch.setattr(Evaluator, "train", in_vain)
     monkeypatch.setattr(stage, "descend", lambda *_: None)
     report = search(search={"candidates": [str(teacher_folder)]}, max_drop=15, precision="float32")
-    uncut = report.candidates[-1]
-    assert (uncut.macs, uncut.steps, uncut.measured) == (report.stages[0].macs, 0, True)
+    unpruned = report.candidates[-1]
+    assert (unpruned.macs, unpruned.steps, unpruned.measured) == (report.stages[0].macs, 0, True)

@@ -137,7 +137,7 @@ def test_the_teacher_gives_each_term_what_it_declares(name, teacher, views):
     options = Distill(loss={name: 1}, views=0)
     (need,) = needs_of(options.loss)
     source = prepare_teacher(teacher, views, options, Clock())
-    features = source.share(np.arange(4), torch.device("cpu")).features if source else None
+    features = source.for_batch(np.arange(4), torch.device("cpu")).features if source else None
     sides = features and [each.shape[-1] for each in features]
     expected = {
         Need.LABELS: None,

@@ -70,7 +70,7 @@ def test_a_cached_output_belongs_to_that_very_view(teacher, views):
     source.cache(3 * len(views) + 7, Clock())
     for batch in islice(batches(len(views), source.cached, 8, seed=1), 0, 60, 6):
         fresh = forward(teacher.module, views.render(batch, teacher.preprocess), ["3"])
-        cached = source.share(batch, torch.device("cpu"))
+        cached = source.for_batch(batch, torch.device("cpu"))
         assert torch.allclose(cached.logits, fresh.logits, atol=1e-4)
         assert torch.allclose(cached.features[0], fresh.features[0], atol=1e-4)
 
@@ -151,12 +151,14 @@ class Metronome:
 
 
 @given(st.floats(0, 100), st.floats(0.05, 0.5), st.floats(-1e-4, 1e-4))
-def test_a_timed_schedule_ends_on_time_and_replays_from_its_steps(seconds, pace, drift):
+def test_a_timed_schedule_ends_on_time_and_replays_from_its_steps(
+    seconds, seconds_per_image, drift
+):
     clock, rates = Metronome(seconds), []
     for rate in Schedule(100_000, clock):
         rates.append(rate)
-        clock.elapsed += pace * (1 + drift * len(rates))
-    assert clock.elapsed == pytest.approx(seconds, rel=0.1, abs=11 * pace)
+        clock.elapsed += seconds_per_image * (1 + drift * len(rates))
+    assert clock.elapsed == pytest.approx(seconds, rel=0.1, abs=11 * seconds_per_image)
     assert list(Schedule(len(rates), Clock())) == rates
 
 

@@ -141,7 +141,7 @@ def test_gates_run_as_integers_and_training_simulates_the_file(library):
 
 def test_a_higher_price_only_moves_operators_to_float(library):
     mixer = library[1].mixer
-    mixes = [mixer.integers(price, favour=1e3) for price in np.geomspace(1e6, 1e18, 7)]
+    mixes = [mixer.integers(price, mac_weight=1e3) for price in np.geomspace(1e6, 1e18, 7)]
     assert all(later <= earlier for earlier, later in pairwise(mixes))
     assert mixer.noise(mixes[-1]) < mixer.noise(mixes[0])
 
@@ -180,7 +180,7 @@ def test_rounding_errors_cancel_on_correlated_inputs(monkeypatch):
     assert np.abs(plain.mean((0, 2, 3))).max() < 0.2 * plain.std()  # The bias took the mean.
 
 
-def test_training_mends_a_damaged_integer_graph(teacher, views, converter):
+def test_training_repairs_a_damaged_integer_graph(teacher, views, converter):
     graph = Graph.read(converter.convert("int8").model)
     steps = graph.constants["3.conv2.weight/q"]
     noise = np.random.default_rng(0).integers(-30, 31, steps.shape)

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compress.data.splits import Split
-from compress.search.budget import Budget, Standing, Status
-from compress.search.referee import Referee, Score
+from compress.search.budget import Budget, Status, TrialResult
+from compress.search.metric import Score, SoftMetric
 from compress.tasks.classification import Classification
 
 
@@ -23,7 +23,7 @@ def trial(seed, skill=2.6):
     val = Split([Path()] * 500, ["abcd"[target] for target in targets])
     hard = 100 * np.mean((teacher.argmax(1) == targets) * 1.0 - (student.argmax(1) == targets))
     return (
-        Referee(val, Classification(tuple("abcd")), teacher, margin=1, balanced=False),
+        SoftMetric(val, Classification(tuple("abcd")), teacher, margin=1, balanced=False),
         student,
         hard,
     )
@@ -31,7 +31,7 @@ def trial(seed, skill=2.6):
 
 def test_the_soft_drop_tracks_the_top1_drop_with_less_noise():
     trials = [trial(seed) for seed in range(60)]
-    soft = np.array([referee.judge(student).drop for referee, student, _ in trials])
+    soft = np.array([metric.score(student).drop for metric, student, _ in trials])
     hard = np.array([drop for *_, drop in trials])
     assert soft.mean() == pytest.approx(hard.mean(), rel=0.2)
     assert soft.std() < 0.85 * hard.std()
@@ -39,40 +39,42 @@ def test_the_soft_drop_tracks_the_top1_drop_with_less_noise():
 
 @given(st.floats(0.01, 100))
 def test_confidence_alone_earns_nothing(scale):
-    referee, student, _ = trial(0)
-    assert referee.judge(scale * student) == pytest.approx(referee.judge(student))
+    metric, student, _ = trial(0)
+    assert metric.score(scale * student) == pytest.approx(metric.score(student))
 
 
 def test_rounding_is_charged_its_average_cost_and_not_its_luck():
-    measured, foreseen = [], []
+    measured, predicted = [], []
     for seed in range(60):
-        referee, exact, _ = trial(seed)
+        metric, exact, _ = trial(seed)
         rounded = exact + 0.3 * np.random.default_rng(1000 + seed).normal(size=exact.shape)
-        before = referee.judge(exact).bound
-        measured.append(referee.judge(rounded).bound - before)
-        foreseen.append(referee.judge_rounded(rounded, exact).bound - before)
-    assert np.mean(foreseen) == pytest.approx(np.mean(measured), rel=0.3)
-    assert np.std(foreseen) < np.std(measured) / 2
-    assert referee.judge_rounded(exact, exact) == referee.judge(exact)
+        before = metric.score(exact).bound
+        measured.append(metric.score(rounded).bound - before)
+        predicted.append(metric.score_quantized(rounded, exact).bound - before)
+    assert np.mean(predicted) == pytest.approx(np.mean(measured), rel=0.3)
+    assert np.std(predicted) < np.std(measured) / 2
+    assert metric.score_quantized(exact, exact) == metric.score(exact)
 
 
-def standing(drop, ms, mb=1.0, margin=0.5, hope=0):
-    return Standing(
-        Score(top1=0, error=8 + drop, drop=drop, bound=drop + margin, hope=hope), ms, mb
+def result(drop, ms, mb=1.0, margin=0.5, expected_gain=0):
+    return TrialResult(
+        Score(top1=0, error=8 + drop, drop=drop, bound=drop + margin, expected_gain=expected_gain),
+        ms,
+        mb,
     )
 
 
-def best(budget, *standings):
-    return min(standings, key=budget.rank)
+def best(budget, *results):
+    return min(results, key=budget.rank)
 
 
 def test_within_a_drop_the_fastest_that_clears_the_margin_wins():
     budget = Budget(max_drop=1, latency=None, size=None)
     slow, fast, doubtful, bad = (
-        standing(-1, 4),
-        standing(0.4, 2),
-        standing(0.9, 1),
-        standing(3, 0.5),
+        result(-1, 4),
+        result(0.4, 2),
+        result(0.9, 1),
+        result(3, 0.5),
     )
     assert best(budget, slow, fast, doubtful, bad) is fast
     assert best(budget, doubtful, bad) is doubtful
@@ -82,16 +84,16 @@ def test_within_a_drop_the_fastest_that_clears_the_margin_wins():
 def test_within_a_cost_the_most_accurate_wins_or_else_the_closest():
     budget = Budget(max_drop=None, latency=2, size=1)
     slow, large, good, fast = (
-        standing(0, 2.2),
-        standing(0, 1, 3),
-        standing(2, 1.9),
-        standing(5, 0.1),
+        result(0, 2.2),
+        result(0, 1, 3),
+        result(2, 1.9),
+        result(5, 0.1),
     )
     assert best(budget, slow, large, good, fast) is good
     assert best(budget, large, slow) is slow
 
 
-def test_a_racer_out_of_reach_loses_however_fast():
+def test_a_trial_out_of_reach_loses_however_fast():
     budget = Budget(max_drop=1, latency=None, size=None)
-    near, far = standing(3, 2, hope=3), standing(12, 0.01, hope=5)
-    assert min(far, near, key=budget.promise) is near
+    near, far = result(3, 2, expected_gain=3), result(12, 0.01, expected_gain=5)
+    assert min(far, near, key=budget.screening_rank) is near

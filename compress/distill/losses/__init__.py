@@ -33,7 +33,7 @@ class Outputs(NamedTuple):
 
 
 class Term(nn.Module):
-    """One term of the loss. It is called with the student's side, then the side that it `needs`.
+    """One term of the loss. It is called with the student's tensor, then the one that it `needs`.
 
     A term on features has one instance for each pair of layers. Its parameters train with the
     student, and are never exported.
@@ -49,6 +49,7 @@ class Term(nn.Module):
 
 @cache
 def term_named(name: str) -> type[Term]:
+    """Return the subclass of `Term` that the file of this name defines."""
     module = import_module(f"{__name__}.{name}")
     (term,) = {each for each in Term.__subclasses__() if each in vars(module).values()}
     return term
@@ -60,4 +61,5 @@ def needs_of(loss: Loss) -> set[Need]:
 
 
 def without_features(loss: Loss) -> Loss:
+    """Return the loss with a weight of zero for every term that needs features."""
     return loss.model_copy(update={n: 0.0 for n, _ in loss if term_named(n).needs in FEATURES})

@@ -5,7 +5,7 @@ from torch.nn import functional as F
 
 from compress.config.stages import Distill
 from compress.distill.losses import Need, Term
-from compress.distill.losses.feature_maps import quiet_adapter
+from compress.distill.losses.feature_maps import zeroed_adapter
 from compress.tasks.task import Task
 
 
@@ -14,15 +14,15 @@ def pool(features: Tensor) -> Tensor:
 
 
 class PooledFeatureLoss(Term):
-    """Both sides are standardised, so that one weight suits any pair of networks."""
+    """MSE between standardised pooled features, so that one weight suits any two networks."""
 
     needs = Need.POOLED_FEATURES
 
     def __init__(self, task: Task, options: Distill, student: Tensor, teacher: Tensor) -> None:
         super().__init__(task, options, student, teacher)
-        self.spread = pool(teacher).var(0).mean().sqrt().item() + 1e-6
+        self.std = pool(teacher).var(0).mean().sqrt().item() + 1e-6
         self.norm = nn.BatchNorm2d(student.shape[1], affine=False)
-        self.adapter = quiet_adapter(student, teacher / self.spread)
+        self.adapter = zeroed_adapter(student, teacher / self.std)
 
     def forward(self, student: Tensor, teacher: Tensor) -> Tensor:
-        return F.mse_loss(self.adapter(self.norm(pool(student))), pool(teacher) / self.spread)
+        return F.mse_loss(self.adapter(self.norm(pool(student))), pool(teacher) / self.std)

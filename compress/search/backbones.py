@@ -1,4 +1,4 @@
-"""The networks that students are cut from, and where in each it pays to start."""
+"""The backbones that students are pruned from, and linear probes that say where to start."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -17,29 +17,31 @@ from compress.networks.network import Network, runs
 from compress.networks.students import load_student, named_student, protected, trainable
 from compress.runtime import progress
 from compress.search.latency import LatencyModel
-from compress.search.referee import Score
+from compress.search.metric import Score
 from compress.shrink.depth import ended_at
 from compress.shrink.head_fit import probe_views
 
-SIDES = (32, 48, 64, 96, 128, 160, 192, 224, 288, 384)
+RESOLUTIONS = (32, 48, 64, 96, 128, 160, 192, 224, 288, 384)
 # Probes overstate the error of a shallow network, but not its speed. Error times latency to this
-# power puts cuts in about the order in which they end up after training.
+# power ranks truncated networks about as they will rank after training.
 LATENCY_POWER = 0.6
 PROBE_OPTIMISM = 0.55  # Training leaves about this share of a probe's errors.
 
 
 @dataclass(eq=False)
-class Origin:
+class Backbone:
+    """A network that students are pruned from, and what the search has learnt about it."""
+
     name: str | None  # as a recipe's `student`; None is the teacher
     network: Network
-    sides: list[int]  # the input sizes to choose among, rising
+    resolutions: list[int]  # the input sizes to choose among, in rising order
     speed: float = 1  # measured latency in its best precision, over the latency model's
-    penalty: float = 0  # the points which that precision costs
-    starts: dict[int, "Start"] = field(default_factory=dict)
+    penalty: float = 0  # the points of accuracy that its best precision loses
+    starts: dict[int, "StartingPoint"] = field(default_factory=dict)
 
     @property
     def is_ready(self) -> bool:
-        """Whether it is another network than the teacher, and knows the classes as it is."""
+        """Whether this network is not the teacher, and can classify the data with no training."""
         return bool(self.name) and self.network.can_answer
 
     def __str__(self) -> str:
@@ -47,59 +49,70 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Start:
-    """An origin at one input size, ended where a linear probe does best for the time."""
+class StartingPoint:
+    """A backbone at one resolution, truncated where a linear probe does best for its cost.
 
-    side: int
+    `end` is the last module that stays, or None for the whole network.
+    """
+
+    resolution: int
     end: str | None
     error: float
     ms: float
 
-    def at(self, side: int) -> "Start":
-        return replace(self, side=side, ms=self.ms * (side / self.side) ** 2)
+    def at(self, resolution: int) -> "StartingPoint":
+        """Return this starting point at another resolution, with its latency scaled by area."""
+        return replace(
+            self, resolution=resolution, ms=self.ms * (resolution / self.resolution) ** 2
+        )
 
 
-def load_origins(recipe: Recipe, teacher: Network) -> Iterator[Origin]:
+def load_backbones(recipe: Recipe, teacher: Network) -> Iterator[Backbone]:
+    """Yield the recipe's student if it names one, or else its candidates and the teacher."""
     assert recipe.search
     if recipe.student:
-        yield _origin(recipe.student, named_student(recipe, recipe.student, teacher))
+        yield _backbone(recipe.student, named_student(recipe, recipe.student, teacher))
         return
     listed = dict.fromkeys([*recipe.search.candidates, *recipe.search.more_candidates])
     for name in listed if recipe.pretrained else ():
         try:
-            yield _origin(name, trainable(load_student(name, teacher, seed=recipe.seed)))
+            yield _backbone(name, trainable(load_student(name, teacher, seed=recipe.seed)))
         except DownloadError:
             progress.note(f"{name} could not be downloaded, so the search went on without it.")
-    if teacher.lead.structure.layers:  # An ONNX file has none that can be cut.
-        yield _origin(None, protected(teacher.lead, recipe.protect))
+    if teacher.lead.structure.layers:  # An ONNX teacher has no layers to prune.
+        yield _backbone(None, protected(teacher.lead, recipe.protect))
 
 
-def _origin(name: str | None, network: Network) -> Origin:
+def _backbone(name: str | None, network: Network) -> Backbone:
+    """Fold the network's norms, and list the resolutions that are worth trying for it."""
     own = min(network.preprocess.size)
     # A network pretrained on photos needs small pictures enlarged; any other only ever shrinks.
     low, high = (64, max(own, 128)) if name and network.credit else (own * 0.4, own)
-    sides = sorted({side for side in (*SIDES, own) if low <= side <= high})
+    sizes = sorted({size for size in (*RESOLUTIONS, own) if low <= size <= high})
     network = folded(network)
-    return Origin(name, network, [side for side in sides if runs(network.at(side))] or [own])
+    return Backbone(name, network, [size for size in sizes if runs(network.at(size))] or [own])
 
 
-def nearest_side(network: Network, wanted: float) -> int | None:
-    """A round input size near `wanted`, if the network runs at it."""
+def nearest_resolution(network: Network, wanted: float) -> int | None:
+    """Return a round resolution near `wanted`, or None if the network does not run at it."""
     step = 16 if wanted >= 80 else 8 if wanted >= 40 else 4
-    side = step * max(2, round(wanted / step))
-    return side if runs(network.at(side)) else None
+    resolution = step * max(2, round(wanted / step))
+    return resolution if runs(network.at(resolution)) else None
 
 
 @torch.no_grad()
-def scout(
+def linear_probe(
     network: Network,
     views: Views,
     val: Iterator[Tensor],
-    judge: Callable[[np.ndarray], Score],
+    score: Callable[[np.ndarray], Score],
     latency: LatencyModel,
     fast_enough: float,
-) -> Start:
-    """One pass over some images probes every place where the network could end."""
+) -> StartingPoint:
+    """Fit a linear probe at each place where the network could end, and return the best.
+
+    One pass over some training images and one over `val` serve all the probes.
+    """
     structure = network.structure
     whole = latency(structure.layers)
     costs: dict[str | None, float] = {
@@ -109,7 +122,7 @@ def scout(
     head = structure.layers[-1].name
 
     def features(batches: Iterator[Tensor]) -> list[Tensor]:
-        """Pooled at each end, then as the head reads them, and last the logits."""
+        """Return the pooled features at each end, then the head's input, then the logits."""
         rows, read = [], []
         hook = network.module.get_submodule(head).register_forward_pre_hook
         with hook(lambda _, args: read.append(args[0].flatten(1))):
@@ -122,23 +135,26 @@ def scout(
     *train, _ = features(network.render(views, part.tolist()) for part in chosen.split(32))
     *held_out, own_logits = features(val)
     wanted = F.one_hot(labels, network.outputs).float()
-    answers = [_probe(x, wanted, unseen) for x, unseen in zip(train, held_out, strict=True)]
+    answers = [_ridge_logits(x, wanted, unseen) for x, unseen in zip(train, held_out, strict=True)]
     if not network.blank_head:
         answers[-1] = own_logits
 
-    side = min(network.preprocess.size)
+    resolution = min(network.preprocess.size)
     starts = [
-        Start(side, end, judge(logits.numpy()).error, costs.get(end, whole))
+        StartingPoint(resolution, end, score(logits.numpy()).error, costs.get(end, whole))
         for end, logits in zip([*ends, None], answers, strict=True)
     ]
     starts.sort(key=lambda start: start.error * max(start.ms, fast_enough) ** LATENCY_POWER)
     return next(start for start in starts if not start.end or ended_at(network, start.end))
 
 
-def _probe(features: Tensor, wanted: Tensor, unseen: Tensor) -> Tensor:
-    """Ridge regression, solved over the images or the features, whichever are fewer."""
-    mean, spread = features.mean(0), features.std(0) + 1e-3
-    x, y, unseen = (features - mean) / spread, wanted - wanted.mean(0), (unseen - mean) / spread
+def _ridge_logits(features: Tensor, wanted: Tensor, unseen: Tensor) -> Tensor:
+    """Fit a ridge regression from `features` to `wanted`, and return its outputs for `unseen`.
+
+    The system is solved over the images or over the features, whichever are fewer.
+    """
+    mean, std = features.mean(0), features.std(0) + 1e-3
+    x, y, unseen = (features - mean) / std, wanted - wanted.mean(0), (unseen - mean) / std
     ridge = x.shape[1] * torch.eye(min(x.shape))
     if len(x) < x.shape[1]:
         weights = x.T @ torch.linalg.solve(x @ x.T + ridge, y)

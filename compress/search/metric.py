@@ -1,4 +1,4 @@
-"""Judging candidates against the teacher on `val`, by a steadier signal than top-1."""
+"""Scoring models against the teacher on `val`, with a metric that is less noisy than top-1."""
 
 from typing import NamedTuple, Self
 
@@ -13,11 +13,13 @@ SCALES = np.geomspace(0.1, 30, 48)
 
 
 class Score(NamedTuple):
+    """A model's accuracy on `val`, and how far it falls short of the teacher's."""
+
     top1: float
-    error: float  # soft, in percent
-    drop: float  # that, less the teacher's
-    bound: float  # the drop with the margin added: what must be within the budget
-    hope: float = 0  # the points that longer training should bring
+    error: float  # the soft error, in percent
+    drop: float  # the soft error minus the teacher's
+    bound: float  # the drop plus a margin for noise, which must be within the budget
+    expected_gain: float = 0  # the points that longer training should bring
 
     def worse_by(self, points: float) -> Self:
         return self._replace(
@@ -25,16 +27,15 @@ class Score(NamedTuple):
         )
 
 
-class Referee:
-    """An image counts by how clearly it is right or wrong, so a close call counts for little."""
+class SoftMetric:
+    """An accuracy that weighs how clearly each image is right or wrong.
+
+    An image that is a close call counts about half. `teacher` holds the teacher's logits, and
+    `margin` is the number of standard errors that `Score.bound` adds to the drop.
+    """
 
     def __init__(
-        self,
-        val: Split,
-        task: Task,
-        teacher: np.ndarray,
-        margin: float,
-        balanced: bool,
+        self, val: Split, task: Task, teacher: np.ndarray, margin: float, balanced: bool
     ) -> None:
         self.task, self.targets = task, task.targets(val)
         self.weights = balancing_weights(val.names) if balanced else np.full(len(val), 1 / len(val))
@@ -43,9 +44,10 @@ class Referee:
 
     @property
     def teacher_error(self) -> float:
+        """The teacher's soft error, in percent."""
         return 100 * float(self.weights @ (1 - self.teacher))
 
-    def judge(self, logits: np.ndarray) -> Score:
+    def score(self, logits: np.ndarray) -> Score:
         right = self._soft_right(logits)
         drop = compare(self.teacher, right, self.weights)
         return Score(
@@ -55,29 +57,30 @@ class Referee:
             bound=drop.points + self.margin * (drop.high - drop.points) / Z,
         )
 
-    def judge_rounded(self, logits: np.ndarray, exact: np.ndarray) -> Score:
-        """The verdict on `exact`, and what rounding noise of this size costs on average.
+    def score_quantized(self, logits: np.ndarray, exact: np.ndarray) -> Score:
+        """Return the score of the float logits `exact`, less the expected cost of quantization
+        noise.
 
-        Which close calls the noise happens to turn on val is luck, and would decide between forms.
+        Which close calls the noise flips on `val` is luck, and must not decide between precisions.
         """
         scale = self._fitted_scale(exact)
         cost = self.task.expected_drop(scale * logits, scale * exact)
-        return self.judge(exact).worse_by(cost)._replace(top1=self._top1(logits))
+        return self.score(exact).worse_by(cost)._replace(top1=self._top1(logits))
 
     def _top1(self, logits: np.ndarray) -> float:
         return 100 * float(self.task.right(logits, self.targets).mean())
 
     def _soft_right(self, logits: np.ndarray) -> np.ndarray:
+        """Return a value from 0 to 1 for each image: a sigmoid of the true class's lead."""
         own = logits[np.arange(len(logits)), self.targets]
         others = np.where(np.arange(logits.shape[1]) == self.targets[:, None], -np.inf, logits)
         margins = self._fitted_scale(logits) * (own - others.max(axis=1))
         return (1 + np.tanh(SHARPNESS * margins / 2)) / 2
 
     def _fitted_scale(self, logits: np.ndarray) -> float:
-        """The one that fits the labels best, or an overconfident model would seem the better."""
+        """Return the logit scale that best fits the labels, so overconfidence earns nothing."""
         logits = logits - logits.max(axis=1, keepdims=True)
         own = logits[np.arange(len(logits)), self.targets]
         scales = SCALES / (logits.std(axis=1).mean() + 1e-12)
-        return float(
-            min(scales, key=lambda s: self.weights @ (np.log(np.exp(s * logits).sum(1)) - s * own))
-        )
+        losses = [self.weights @ (np.log(np.exp(s * logits).sum(1)) - s * own) for s in scales]
+        return float(scales[losses.index(min(losses))])
