@@ -8,20 +8,19 @@ from compress.config.fields import Count, Listed, Location, Options, option
 
 
 class DataOptions(Options):
-    """What the user can say of the data, where its files leave doubt."""
+    """The options that say how to read data whose layout is ambiguous."""
 
     label_column: str | None = option(
-        None, "The table's column of classes: its header, or its number if there is no header."
+        None, "The table column that holds the labels: its header, or its number if it has none."
     )
     class_names: Location | None = option(
         None, "A text, CSV or JSON file that gives the class name for each label in the data."
     )
     class_depth: Annotated[list[Count] | None, Field(min_length=1), Listed] = option(
-        None, "The level of nested folders that names the classes. 1,2 joins two levels' names."
+        None,
+        "The depth of the subfolders that name the classes. 1,2 joins the names of two levels.",
     )
     image_folder: Location | None = option(
-        None, "The folder that holds a table's pictures. Default: they are sought beside the table."
+        None, "The folder that holds the images that a table lists. Default: the table's folder."
     )
-    data_config: str | None = option(
-        None, "The configuration to read, in a Parquet repository that has several."
-    )
+    data_config: str | None = option(None, "Which configuration of a Parquet repository to read.")

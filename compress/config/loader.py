@@ -1,4 +1,4 @@
-"""Reading and writing recipe files, and laying options over them."""
+"""Reading and writing recipe files, and applying overrides to them."""
 
 import json
 from collections.abc import Mapping
@@ -16,11 +16,11 @@ DEFAULT = "auto"
 LENGTHS = {"steps", "epochs"}
 PATHS = {"data", "weights", "student_weights", "teacher", "student", "assistant"}
 PATHS |= {"class_names", "image_folder"}
-MOST_BYTES = 1_000_000
+MAX_BYTES = 1_000_000
 
 
 def load_recipe(source: str | Path | None, overrides: Mapping[str, Any]) -> Recipe:
-    """A named recipe or a YAML file, with `overrides` laid over it."""
+    """Load a named recipe or a YAML file, apply `overrides`, and validate the result."""
     named = {file.stem: file for file in sorted(NAMED.glob("*.yaml"))}
     file = named.get(str(source or DEFAULT)) or Path(str(source)).expanduser()
     if not file.is_file():
@@ -28,34 +28,37 @@ def load_recipe(source: str | Path | None, overrides: Mapping[str, Any]) -> Reci
             f"{source} is neither a file nor one of the recipes {', '.join(named)}."
             + did_you_mean(str(source), named)
         )
-    if file.stat().st_size > MOST_BYTES:
-        raise InputError(f"{file} is over 1 MB, so it is no recipe. Name a short YAML file.")
+    if file.stat().st_size > MAX_BYTES:
+        raise InputError(f"{file} is over 1 MB, too large for a recipe. Name a short YAML file.")
     values = parse_yaml(file.read_bytes(), str(file)) or {}
     if not isinstance(values, dict):
-        raise InputError(
-            f"{file} must hold lines of `key: value`, such as `teacher: timm:resnet18`."
-        )
-    if overrides.get("shrink"):  # The user has chosen the cut, which leaves nothing to search for.
+        example = "`teacher: timm:resnet18`"
+        raise InputError(f"{file} must hold lines of `key: value`, such as {example}.")
+    if overrides.get("shrink"):  # Explicit pruning options leave nothing to search for.
         values.pop("search", None)
     return validate(Recipe, merge(_without_old_length(values, overrides), overrides))
 
 
 def _without_old_length(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Time, steps and epochs say one thing, so an override of any replaces them all."""
+    """Clear the recipe's time, steps and epochs if any of them is overridden.
+
+    All three set the length of training, so they would conflict.
+    """
     given = overrides.get("distill")
     if "time" not in overrides and not (isinstance(given, Mapping) and given.keys() & LENGTHS):
         return values
-    unset = (
-        {"distill": dict.fromkeys(LENGTHS)} if isinstance(values.get("distill"), Mapping) else {}
-    )
-    return merge(values, {"time": None, **unset})
+    if isinstance(values.get("distill"), Mapping):
+        values = merge(values, {"distill": dict.fromkeys(LENGTHS)})
+    return merge(values, {"time": None})
 
 
 def replayable(recipe: Recipe) -> dict[str, Any]:
-    """The recipe's values with nothing that ties them to one moment or working folder."""
-    dumped = recipe.model_dump(
-        exclude_none=True, exclude={"out", "overwrite", "time", "tensorboard"}
-    )
+    """Return the recipe as plain values that repeat the run from any working folder.
+
+    Paths are made absolute, and the output options and the time limit are left out.
+    """
+    per_run = {"out", "overwrite", "time", "tensorboard"}
+    dumped = recipe.model_dump(exclude_none=True, exclude=per_run)
     # Unlike pydantic's JSON mode, `json` passes on a file name that is not valid Unicode.
     values = json.loads(json.dumps(dumped, default=str))
     for key in values.keys() & PATHS:
@@ -65,12 +68,14 @@ def replayable(recipe: Recipe) -> dict[str, Any]:
 
 
 def _absolute(name: str) -> str:
+    """Make a local path or a `file.py:factory` absolute. Return any other name unchanged."""
     path, colon, factory = name.partition(".py:")
     local = Path(path + colon[:-1]).expanduser()
     return f"{local.resolve()}{colon[-1:]}{factory}" if local.exists() else name
 
 
 def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Return `base` with `overrides` applied. Nested mappings are merged key by key."""
     merged = dict(base)
     for key, value in overrides.items():
         if isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):

@@ -6,30 +6,36 @@ from pydantic import Field, field_validator, model_validator
 
 from compress.config.fields import Count, Listed, Name, Options, Positive, Share, Weight, option
 
-MOST_STEPS = 10**8
-MOST_SAMPLED = 10**5  # images that are held in memory for a fit
+MAX_STEPS = 10**8
+MAX_SAMPLED = 10**5  # images that are held in memory for a fit
+Steps = Annotated[int, Field(ge=0, le=MAX_STEPS)]
 
 
 class Shrink(Options):
+    """The options that make a network smaller: its resolution, depth and width."""
+
     resolution: Positive = option(
-        1, "Input size: pixels, or up to 1 a share of the present size.", le=2048
+        1, "The new input size: pixels, or a fraction (up to 1) of the current size.", le=2048
     )
-    end: str | None = option(None, "Remove all that lies between this module and the head.")
+    end: str | None = option(None, "Remove every layer between this module and the head.")
     depth: Annotated[float, Field(ge=0, le=1)] = option(
-        1, "Share of the residual blocks to keep. Those that matter least go."
+        1, "The fraction of residual blocks to keep. The least important are removed."
     )
-    width: Share = option(1, "Share of the channels to keep, alike in every group.")
-    macs: Share = option(1, "Prune the least useful channels until this share of MACs is left.")
-    parameters: Share = option(1, "The same, for the share of parameters.")
+    width: Share = option(1, "The fraction of channels to keep, the same in every channel group.")
+    macs: Share = option(1, "Prune the least useful channels down to this fraction of the MACs.")
+    parameters: Share = option(1, "Prune channels down to this fraction of the parameters.")
     drop: list[str] = option([], "Blocks to remove, by name, besides those that `depth` picks.")
     widths: dict[str, Count] = option({}, "Exact widths, by group name as `inspect` lists them.")
     fold_norms: bool = option(
-        False, "Fold BatchNorms into their layers first. Steps get up to 40% faster."
+        False, "Fold BatchNorms into their layers first. Training steps get up to 40% faster."
     )
-    align: Count = option(8, "Widths are multiples of this; odd widths save no time.", le=4096)
-    refit: bool = option(True, "Refit each layer by least squares after the cut.")
+    align: Count = option(8, "Round widths to multiples of this, which run fastest.", le=4096)
+    refit: bool = option(True, "Refit each layer by least squares after pruning.")
     images: int = option(
-        384, "Training images used to rank channels and to refit.", ge=2, le=MOST_SAMPLED
+        384,
+        "The number of training images used to rank channels and to refit.",
+        ge=2,
+        le=MAX_SAMPLED,
     )
 
     @field_validator("resolution")
@@ -41,25 +47,28 @@ class Shrink(Options):
 
 
 class Augment(Options):
-    flip: bool = option(True, "Mirror images. Turn it off where left and right differ in meaning.")
-    crop: Share = option(0.4, "The smallest share of the picture that a random crop shows.")
+    """The options of data augmentation."""
+
+    flip: bool = option(True, "Flip images horizontally. Turn it off if left and right matter.")
+    crop: Share = option(0.4, "The smallest fraction of the image's area that a random crop shows.")
 
 
 class Training(Options):
+    """The options of the training loop."""
+
     steps: Count | None = option(
-        None, "Optimiser steps. Default: as many as `time` allows.", le=MOST_STEPS
+        None, "The number of optimiser steps. Default: as many as `time` allows.", le=MAX_STEPS
     )
     epochs: Positive | None = option(
-        None, "Passes over the training images, in place of `steps`.", le=10**5
+        None, "The number of passes over the training images, instead of `steps`.", le=10**5
     )
-    batch: int = option(32, "Images a step.", ge=2, le=2**16)
+    batch: int = option(32, "The number of images per training step.", ge=2, le=2**16)
     learning_rate: Positive = option(1e-3, "AdamW's peak learning rate.", le=10**4)
     weight_decay: Weight = option(0.05, "AdamW's weight decay.", le=100)
     freeze: Annotated[float, Field(ge=0, lt=1)] = option(
-        0,
-        "Leave untrained the first layers, up to this share of the activations. Steps get faster.",
+        0, "Freeze the first layers, up to this fraction of the activations, to train faster."
     )
-    augment: Augment = option(Augment(), "How views of an image differ.")
+    augment: Augment = option(Augment(), "How training images are augmented.")
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:
@@ -69,17 +78,21 @@ class Training(Options):
 
     @property
     def timed(self) -> bool:
-        """Whether it is the clock that sets the length."""
+        """Whether the time limit sets the length of training, rather than steps or epochs."""
         return not (self.steps or self.epochs)
 
 
 class Loss(Options):
-    labels: Weight = option(0, "Cross-entropy with the labels.")
-    kd: Weight = option(0, "T² KL(teacher ‖ student) on outputs softened by `temperature`.")
-    logits: Weight = option(0, "½ ‖z − v‖² on zero-mean logits.")
-    sp: Weight = option(0, "Difference of the batch's similarity matrices.")
-    feature_maps: Weight = option(0, "MSE on whole feature maps.")
-    pooled_features: Weight = option(0, "MSE on pooled features, over the teacher's variance.")
+    """The weight of each loss term. Each field names a file in distill/losses/ that defines it."""
+
+    labels: Weight = option(0, "The weight of cross-entropy with the labels.")
+    kd: Weight = option(0, "The weight of T² KL(teacher ‖ student) on outputs softened by T.")
+    logits: Weight = option(0, "The weight of ½ ‖student − teacher‖² on zero-mean logits.")
+    sp: Weight = option(0, "The weight of the similarity-preserving loss between a batch's images.")
+    feature_maps: Weight = option(0, "The weight of MSE on whole feature maps.")
+    pooled_features: Weight = option(
+        0, "The weight of MSE on pooled features, divided by the teacher's variance."
+    )
 
     @model_validator(mode="after")
     def _not_empty(self) -> Self:
@@ -89,35 +102,41 @@ class Loss(Options):
 
 
 class Distill(Training):
+    """The options for training a student from a teacher."""
+
     loss: Loss = option(
-        Loss(labels=0.1, kd=0.9), "The weight of each term. Default: 0.1 labels and 0.9 kd."
+        Loss(labels=0.1, kd=0.9), "The weight of each loss term. Default: 0.1 labels and 0.9 kd."
     )
-    temperature: Positive = option(4, "T of the `kd` term.", le=1000)
-    stages: Count = option(1, "How many stages, from the last, the feature terms compare.", le=100)
-    layers: dict[str, str] = option({}, "Teacher layer: student layer, in place of `stages`.")
+    temperature: Positive = option(4, "The softmax temperature T of the `kd` term.", le=1000)
+    stages: Count = option(1, "How many of the last stages the feature losses compare.", le=100)
+    layers: dict[str, str] = option(
+        {}, "The layers to compare, as `teacher layer: student layer`, instead of `stages`."
+    )
     views: Weight | None = option(
         None,
-        "Views an image whose teacher outputs are cached; 0 runs the teacher at every step. "
-        "Default: what up to a third of the time allows.",
+        "How many augmented views per image have their teacher outputs cached. 0 runs the teacher "
+        "at every step. Default: as many as fit in a third of the time.",
         le=10**5,
     )
 
 
 class Round(Options):
-    """One turn of cutting and training, as the search writes it."""
+    """One round of pruning and then training, as the search records it for a replay."""
 
-    shrink: Shrink = option(Shrink(), "The cut, with the keys of `shrink`.")
-    steps: int = option(..., "Training steps after it.", ge=0, le=MOST_STEPS)
-    learning_rate: Positive = option(1e-3, "As `distill.learning_rate`.", le=10**4)
-    freeze: Annotated[float, Field(ge=0, lt=1)] = option(0, "As `distill.freeze`.")
-    blend: Share = option(1, "The share of that training's change to the weights that is kept.")
+    shrink: Shrink = option(Shrink(), "How to prune in this round, with the keys of `shrink`.")
+    steps: Steps = option(..., "The number of training steps after the pruning.")
+    learning_rate: Positive = option(1e-3, "This round's peak learning rate.", le=10**4)
+    freeze: Annotated[float, Field(ge=0, lt=1)] = option(0, "This round's `distill.freeze`.")
+    blend: Share = option(1, "The fraction of this round's change to the weights that is applied.")
 
 
 class Search(Options):
+    """The options of the search for a student that meets the budget."""
+
     candidates: Annotated[list[Name], Listed] = option(
         [], "Pretrained networks to start from, besides the teacher."
     )
-    more_candidates: Annotated[list[Name], Listed] = option([], "Your additions to that list.")
+    more_candidates: Annotated[list[Name], Listed] = option([], "Networks to add to `candidates`.")
     margin: Weight = option(
-        1, "Standard errors by which the drop on val must clear `max_drop`.", le=100
+        1, "How many standard errors the accuracy drop on val must stay below `max_drop`.", le=100
     )

@@ -9,12 +9,15 @@ import yaml
 
 from compress.errors import InputError, shortened
 
-MOST_VALUES, MOST_CHARACTERS = 100_000, 1_000_000
+MAX_VALUES, MAX_CHARACTERS = 100_000, 1_000_000
 NULLS = "", "~", "null", "Null", "NULL"
 TAG = "tag:yaml.org,2002:"
+SCALAR_TYPES = "str", "int", "float", "bool"
 
 
 class _Loader(yaml.SafeLoader):
+    """A safe YAML loader that leaves scalars as text, and refuses repeated keys and huge input."""
+
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
         "<": yaml.SafeLoader.yaml_implicit_resolvers["<"]  # Only the merge key keeps its meaning.
     }
@@ -23,17 +26,15 @@ class _Loader(yaml.SafeLoader):
         f"{TAG}null": yaml.SafeLoader.construct_yaml_null,
         f"{TAG}seq": yaml.SafeLoader.construct_yaml_seq,
         f"{TAG}map": yaml.SafeLoader.construct_yaml_map,
-        **{
-            TAG + kind: yaml.SafeLoader.construct_scalar for kind in ("str", "int", "float", "bool")
-        },
+        **{TAG + kind: yaml.SafeLoader.construct_scalar for kind in SCALAR_TYPES},
     }
 
     def construct_document(self, node: yaml.Node) -> Any:
         """Refuse a document that its aliases make huge or endless."""
         pending, values, characters = [node], 0, 0
         while pending:
-            if (values := values + 1) + len(pending) > MOST_VALUES:
-                raise yaml.YAMLError(f"it stands for more than {MOST_VALUES:,} values")
+            if (values := values + 1) + len(pending) > MAX_VALUES:
+                raise yaml.YAMLError(f"it stands for more than {MAX_VALUES:,} values")
             match pending.pop():
                 case yaml.MappingNode(value=pairs):
                     pending += [part for pair in pairs for part in pair]
@@ -41,8 +42,8 @@ class _Loader(yaml.SafeLoader):
                     pending += items
                 case yaml.ScalarNode(value=text):
                     characters += len(text)
-        if characters > MOST_CHARACTERS:
-            raise yaml.YAMLError(f"it stands for more than {MOST_CHARACTERS:,} characters")
+        if characters > MAX_CHARACTERS:
+            raise yaml.YAMLError(f"it stands for more than {MAX_CHARACTERS:,} characters")
         return super().construct_document(node)
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
@@ -63,16 +64,16 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
-def parse_yaml(text: str | bytes, origin: str) -> Any:
+def parse_yaml(text: str | bytes, source: str) -> Any:
     """Return the document as dicts, lists and text. Raise InputError if it is not valid YAML."""
     try:
         return yaml.load(text, _Loader)
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
-        raise InputError(f"{origin} is not valid YAML: {shortened(error, 600)}") from error
+        raise InputError(f"{source} is not valid YAML: {shortened(error, 600)}") from error
 
 
-def parse_value(text: str, origin: str) -> Any:
-    """Return the value of a `--set`: YAML if it is in brackets or quotes, and else the text."""
+def parse_value(text: str, source: str) -> Any:
+    """Parse a `--set` value as YAML if it starts with a bracket or quote, or else as text."""
     if (text := text.strip()).startswith(("[", "{", '"', "'")):
-        return parse_yaml(text, origin)
+        return parse_yaml(text, source)
     return None if text in NULLS else text
