@@ -9,7 +9,7 @@ UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 
 
 class InputError(Exception):
-    """Something the user gave cannot be used. The message names the cause and the cure."""
+    """Something that the user gave cannot be used. The message says why, and what to do."""
 
 
 class DownloadError(InputError):
@@ -29,12 +29,13 @@ class StageError(Exception):
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """Return a sentence that suggests the closest choice, or "" if none is close."""
     matches = get_close_matches(word, list(choices), n=1)
     return f" Did you mean {matches[0]!r}?" if matches else ""
 
 
 def as_text(name: object) -> str:
-    """Return a name with escapes for whatever would steer a terminal or is not valid Unicode."""
+    """Return the name as text, with control characters and invalid Unicode escaped."""
     return UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(name))
 
 
@@ -45,7 +46,7 @@ def shortened(value: object, limit: int = 200) -> str:
 
 
 def some(items: Iterable[object], limit: int = 5) -> str:
-    """A list short enough for a message."""
+    """Join the first `limit` items with commas for a message, and say how many more there are."""
     names = [as_text(shortened(item)) for item in items]
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more

@@ -1,4 +1,4 @@
-"""Listing torch `Dataset`s. Their pictures are taken raw: the file states its own resizing."""
+"""Listing the images of torch `Dataset`s, without the transforms of torchvision data sets."""
 
 from collections.abc import Iterator, Mapping
 from copy import copy
@@ -13,7 +13,7 @@ from torch.utils.data import IterableDataset, Subset
 from torchvision.datasets import ImageFolder, VisionDataset
 from torchvision.transforms.v2.functional import to_pil_image
 
-from compress.data.columns import LABEL_HEADS
+from compress.data.columns import LABEL_HEADERS
 from compress.data.decode import encoded
 from compress.data.source import Item
 from compress.data.splits import SPLIT_NAMES, Listing, Row, class_name
@@ -38,11 +38,16 @@ def list_datasets(given: Any, column: str | None) -> Listing:
 
 
 def _label_key(record: Mapping[str, Any], column: str | None) -> str | None:
-    heads = (key for head in LABEL_HEADS for key in record if key.lower() == head)
+    """Return the key of a record's label: `column` if given, or else a usual name for it."""
+    heads = (key for head in LABEL_HEADERS for key in record if key.lower() == head)
     return column or next(heads, None)
 
 
 def _unwrapped(dataset: Any) -> tuple[Any, list[int]]:
+    """Return the data set inside any `Subset`s, and the indices that they select.
+
+    A torchvision data set is copied without its transforms, since we do our own preprocessing.
+    """
     if isinstance(dataset, Subset):
         inner, indices = _unwrapped(dataset.dataset)
         return inner, [indices[index] for index in dataset.indices]
@@ -61,6 +66,8 @@ def _unwrapped(dataset: Any) -> tuple[Any, list[int]]:
 def _rows(
     dataset: Any, indices: list[int], names: list[str], split: str, column: str | None
 ) -> Iterator[Row]:
+    """Yield a row for each index. Its image is read from the data set again when it is needed."""
+
     def read(listed: str, index: int) -> bytes:
         image, label = _item(dataset, index, column)
         if _name(label, names, index) != listed:
@@ -80,7 +87,7 @@ def _rows(
 
 
 def _item(dataset: Any, index: int, column: str | None) -> tuple[Image.Image, Any]:
-    """Return an item's picture, and its label if it has one."""
+    """Return an item's image, and its label if it has one."""
     item = dataset[index]
     if isinstance(item, Mapping):
         item = _from_record(item, column)
@@ -89,6 +96,7 @@ def _item(dataset: Any, index: int, column: str | None) -> tuple[Image.Image, An
 
 
 def _from_record(item: Mapping[str, Any], column: str | None) -> tuple[Any, Any]:
+    """Return the image and the label of an item that is a mapping."""
     image = next((item[key] for key in ("image", "img", "pixel_values") if key in item), None)
     key = _label_key(item, column)
     if len(item) > 1 and key not in item:
@@ -100,6 +108,7 @@ def _from_record(item: Mapping[str, Any], column: str | None) -> tuple[Any, Any]
 
 
 def _name(label: Any, names: list[str], index: int) -> str:
+    """Return the class name for an item's label. Raise InputError if it has several labels."""
     if label is None or isinstance(label, str):
         return class_name(label, names)
     if np.size(np.asarray(label)) != 1:
@@ -108,6 +117,7 @@ def _name(label: Any, names: list[str], index: int) -> str:
 
 
 def _picture(image: Any, index: int) -> Image.Image:
+    """Convert an item's image to PIL. Raise InputError if it is normalised or is no image."""
     if isinstance(image, Image.Image):
         return image
     if isinstance(image, np.ndarray | torch.Tensor) and image.ndim in (2, 3):

@@ -1,4 +1,4 @@
-"""From a file to the upright 8-bit picture that a viewer shows."""
+"""Decoding a file into the upright 8-bit image that a viewer would show."""
 
 import warnings
 from io import BytesIO
@@ -10,10 +10,10 @@ from PIL import ExifTags, Image
 from compress.data.source import Source
 from compress.errors import InputError
 
-MOST_PIXELS = 120_000_000
-MOST_ELONGATION = 100  # Resizing by the short side would make a longer strip huge.
+MAX_PIXELS = 120_000_000
+MAX_ELONGATION = 100  # Resizing by the short side would make a longer strip huge.
 # How to undo each EXIF orientation.
-TURNS = {
+TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -23,19 +23,23 @@ TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 PALE = 224  # A drawing with nothing darker than this would vanish on white.
-# Our own limit is stricter than Pillow's error, and needs no warning before it.
+# `decode` refuses huge images itself, so Pillow's warning about them adds nothing.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def decode(file: Source, at_least: int | None = None) -> Image.Image:
-    """Read a picture. With `at_least`, a JPEG may come back reduced to that short side, faster."""
+    """Decode an image to upright 8-bit grey or RGB.
+
+    Raise InputError if that fails. If `at_least` is given, a JPEG may be decoded faster at a
+    reduced size, with a short side of at least that many pixels.
+    """
     try:
         with Image.open(file if isinstance(file, Path) else BytesIO(file.read_bytes())) as stored:
             short, long = sorted(stored.size)
-            if short * long > MOST_PIXELS or long > MOST_ELONGATION * short:
+            if short * long > MAX_PIXELS or long > MAX_ELONGATION * short:
                 raise ValueError(
                     f"at {stored.width} x {stored.height} it is past the limit of "
-                    f"{MOST_PIXELS // 10**6} megapixels, or of {MOST_ELONGATION}:1 in shape"
+                    f"{MAX_PIXELS // 10**6} megapixels, or of {MAX_ELONGATION}:1 in shape"
                 )
             if at_least:
                 stored.draft(None, (at_least, at_least))
@@ -45,7 +49,7 @@ def decode(file: Source, at_least: int | None = None) -> Image.Image:
 
 
 def encoded(image: Image.Image) -> bytes:
-    """Return the bytes of a lossless file that decodes to the picture as a viewer shows it."""
+    """Return the bytes of a lossless file that decodes to the image as a viewer shows it."""
     _as_shown(image).save(content := BytesIO(), "TIFF", compression="tiff_lzw")
     return content.getvalue()
 
@@ -54,8 +58,8 @@ def _as_shown(stored: Image.Image) -> Image.Image:
     """Return a copy that is upright, opaque, and 8-bit grey or RGB."""
     stored.load()  # This turns a TIFF upright, and removes its orientation.
     # ImageOps.exif_transpose also writes the other tags back, and fails on any that is mistyped.
-    turn = TURNS.get(stored.getexif().get(ExifTags.Base.Orientation, 1))
-    image = stored.copy() if turn is None else stored.transpose(turn)
+    transpose = TRANSPOSES.get(stored.getexif().get(ExifTags.Base.Orientation, 1))
+    image = stored.copy() if transpose is None else stored.transpose(transpose)
     if image.mode.startswith(("I", "F")):
         return _in_8_bits(image)
     if image.has_transparency_data:
@@ -64,11 +68,14 @@ def _as_shown(stored: Image.Image) -> Image.Image:
 
 
 def _in_8_bits(image: Image.Image) -> Image.Image:
-    """Scale deep grey values, which Pillow's own conversion would clip."""
+    """Scale 16-bit, 32-bit or float grey values to 8 bits.
+
+    Pillow's conversion would clip them. Floats and 32-bit integers do not say which value is white,
+    so it is taken to be 1, 255 or 65535 if the values fill that range. Otherwise they are stretched
+    to fill 0..255.
+    """
     values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
     low, high = min(0.0, float(values.min())), float(values.max())
-    # Floats and 32-bit integers do not say what white is, so the usual range that they fill is
-    # taken. If they fill none, they are stretched.
     if image.mode.startswith("I;16"):
         high = 65535
     elif low == 0:
@@ -77,11 +84,10 @@ def _in_8_bits(image: Image.Image) -> Image.Image:
 
 
 def _flattened(image: Image.Image) -> Image.Image:
-    """Lay an RGBA picture on white, or on black if it is a pale drawing."""
+    """Lay an RGBA image on white, or on black if it is a pale drawing."""
     alpha = image.getchannel("A")
     visible = np.asarray(image.convert("L"))[np.asarray(alpha) > 0]
-    ground = Image.new(
-        "RGB", image.size, "black" if visible.size and visible.min() > PALE else "white"
-    )
-    ground.paste(image, mask=alpha)
-    return ground
+    colour = "black" if visible.size and visible.min() > PALE else "white"
+    background = Image.new("RGB", image.size, colour)
+    background.paste(image, mask=alpha)
+    return background

@@ -1,4 +1,4 @@
-"""Walking a folder, and telling its pictures from its other files."""
+"""Walking a folder, and telling its images from its other files."""
 
 import errno
 import os
@@ -11,19 +11,19 @@ from PIL import Image
 
 from compress.errors import InputError
 
-# Pictures that Pillow cannot open must count as unreadable, and not vanish as litter does.
-FOREIGN_SUFFIXES = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm"}
+# Pillow cannot open these formats. They must be reported as unreadable, not silently ignored.
+UNSUPPORTED_SUFFIXES = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm"}
 # Pillow registers these, but what they hold is arrays or video.
 CONTAINER_FORMATS = {"BUFR", "GRIB", "HDF5", "MPEG"}
 COMMON_FORMATS = "JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF"
-LITTER = ".", "__MACOSX", "Thumbs.db", "desktop.ini"
+IGNORED_PREFIXES = ".", "__MACOSX", "Thumbs.db", "desktop.ini"
 
 Folder = tuple[str, ...]  # the names that lead to it from the root
 
 
 @dataclass(frozen=True)
 class Tree:
-    """Every file under `root`, apart from litter."""
+    """Every file under `root`, apart from hidden files and those that operating systems add."""
 
     root: Path
     pictures: dict[Folder, list[Path]] = field(default_factory=dict)
@@ -42,10 +42,14 @@ def scan(root: Path) -> Tree:
 
 
 def _walk(path: Path, folder: Folder, visiting: list[Path]) -> Iterator[tuple[Folder, Path, bool]]:
+    """Yield each file with its folder and whether it is an image, in order of names.
+
+    `visiting` holds the resolved folders that lead here, to detect loops of links.
+    """
     with os.scandir(path) as found:
         entries = sorted(found, key=lambda entry: entry.name)
     for entry in entries:
-        if entry.name.startswith(LITTER):
+        if entry.name.startswith(IGNORED_PREFIXES):
             continue
         file = path / entry.name
         if entry.is_symlink():
@@ -76,10 +80,11 @@ def has_image_suffix(name: str | Path) -> bool:
 @cache
 def _image_suffixes() -> set[str]:
     formats, readable = Image.registered_extensions(), Image.OPEN.keys() - CONTAINER_FORMATS
-    return {suffix for suffix in formats if formats[suffix] in readable} | FOREIGN_SUFFIXES
+    return {suffix for suffix in formats if formats[suffix] in readable} | UNSUPPORTED_SUFFIXES
 
 
 def _is_picture(file: Path) -> bool:
+    """Return whether the file's contents are in a common image format, whatever its name."""
     try:
         with Image.open(file, formats=COMMON_FORMATS):
             return True

@@ -11,17 +11,22 @@ from compress.data.hints import Hints
 from compress.data.splits import SPLIT_NAMES, UNLABELLED, Row, split_named, storable
 from compress.errors import InputError, some
 
-Levels = tuple[int, ...]  # of the folders whose names make a class's name, counted from 1
+Levels = tuple[int, ...]  # the depths, from 1, of the folders whose names make up a class name
 
 
 class Place(NamedTuple):
+    """What a folder's path says about its images: their split and their possible classes."""
+
     split: str
     groups: Folder  # the folders that could name the class, outermost first
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The place of each folder of pictures. One that lies beside the splits has none."""
+    """One interpretation of a folder tree, which gives a `Place` to each folder of images.
+
+    A folder that lies beside the split folders has no place, and is left out.
+    """
 
     tree: Tree
     places: dict[Folder, Place]
@@ -32,6 +37,7 @@ class Layout:
 
     @cached_property
     def _training(self) -> list[Folder]:
+        """The possible class folders of the training images, or of all if there is no train."""
         places = self.places.values()
         training = [place for place in places if place.split == "train"] or places
         return [place.groups for place in training if place.groups]
@@ -41,10 +47,15 @@ class Layout:
         return len(set(self._training)) > 1
 
     def classes(self, levels: Levels) -> list[str]:
+        """Return the sorted class names that the folders at `levels` give."""
         return sorted({_class_name(groups, levels) for groups in self._training})
 
     def choices(self) -> list[Levels]:
-        """Return each level, and each run of levels that keeps folders of one name apart."""
+        """Return the levels that could name the classes.
+
+        Those are each single depth, and each run of depths from the top that gives more classes,
+        because it tells folders of the same name apart.
+        """
         found: list[Levels] = []
         for depth in range(1, max(map(len, self._training), default=1) + 1):
             found.append((depth,))
@@ -54,22 +65,21 @@ class Layout:
         return found
 
     def is_shallow(self) -> bool:
-        """Return whether each outer folder holds pictures itself, and they hold most of them."""
+        """Return whether every outer folder holds images directly, and most images lie there."""
         sizes = [(at.groups, len(self.tree.pictures[each])) for each, at in self.places.items()]
         direct = sum(size for groups, size in sizes if len(groups) == 1)
         deeper = sum(size for groups, size in sizes if len(groups) > 1)
         return direct > deeper and all(groups[:1] in self._training for groups in self._training)
 
     def rows(self, levels: Levels, keep_loose: bool) -> list[Row]:
-        """List the pictures. Those beside class folders have no class, and need `keep_loose`."""
+        """List the images. Those that lie beside class folders are left out unless `keep_loose`."""
         labelled = {place.split for place in self.places.values() if place.groups}
-        return [
-            Row(file, name, place.split)
-            for folder, place in self.places.items()
-            if place.groups or keep_loose or place.split not in labelled
-            for name in [_class_name(place.groups, levels)]
-            for file in self.tree.pictures[folder]
-        ]
+        rows = []
+        for folder, place in self.places.items():
+            if place.groups or keep_loose or place.split not in labelled:
+                name = _class_name(place.groups, levels)
+                rows += [Row(file, name, place.split) for file in self.tree.pictures[folder]]
+        return rows
 
 
 def _class_name(groups: Folder, levels: Levels) -> str:
@@ -81,7 +91,10 @@ def _class_name(groups: Folder, levels: Levels) -> str:
 
 
 def layouts(tree: Tree) -> list[Layout]:
-    """Return the layout of `tree`, or two if `train` could be either a class or a split."""
+    """Return the layout of `tree`, or two if `train` could be either a class or a split.
+
+    The split folders may lie at the top, inside one wrapping folder, or inside every class folder.
+    """
     folders = list(tree.pictures)
     nested = [folder for folder in folders if folder]
     plain = Layout(tree, {folder: Place("", folder) for folder in folders})
@@ -90,7 +103,6 @@ def layouts(tree: Tree) -> list[Layout]:
         names = {folder[level] for folder in deep}
         if not (splits := _splits_among(names)):
             continue
-        # The splits may lie in one wrapping folder, or inside every class folder.
         wrapped = len({folder[:level] for folder in deep}) == 1
         places = {
             folder: Place(split, (() if wrapped else folder[:level]) + folder[level + 1 :])
@@ -114,19 +126,19 @@ def _splits_among(names: Iterable[str]) -> dict[str, str]:
     """Map folders to splits. Beside `train`, a folder such as `train_masks` is no part of it."""
     splits = {name: split for name in names if (split := split_named(name))}
     exact = {SPLIT_NAMES.get(name.lower()) for name in splits}
-    return {
-        name: split
-        for name, split in splits.items()
-        if split not in exact or name.lower() in SPLIT_NAMES
-    }
+    ignored = {name for name in splits if splits[name] in exact and name.lower() not in SPLIT_NAMES}
+    return {name: split for name, split in splits.items() if name not in ignored}
 
 
 def choose_classes(possible: list[Layout], hints: Hints) -> tuple[Layout, Levels]:
-    """Decide which folders are the classes. Raise InputError if that stays ambiguous."""
+    """Decide which folders are the classes.
+
+    Raise InputError if that stays ambiguous. If two layouts give the same classes, the one with
+    splits is chosen.
+    """
     first = possible[0]
     if hints.options.class_depth or not hints.labels:
         return first, tuple(hints.options.class_depth or [1])
-    # Where two readings give the same classes, the one with splits comes first and is taken.
     choices = [(layout, levels) for layout in possible[::-1] for levels in layout.choices()]
     classes = {at: layout.classes(levels) for at, (layout, levels) in enumerate(choices)}
     if len(choices) == 1:
@@ -150,7 +162,7 @@ def choose_classes(possible: list[Layout], hints: Hints) -> tuple[Layout, Levels
 
 
 def _same_classes(one: tuple[Layout, Levels], other: tuple[Layout, Levels]) -> bool:
-    """Return whether two readings have the same classes, if perhaps under other names."""
+    """Return whether two interpretations give the same classes, perhaps under other names."""
     (layout, levels), (other_layout, other_levels) = one, other
     if layout is not other_layout:
         return layout.classes(levels) == other_layout.classes(other_levels)
@@ -164,5 +176,5 @@ def one_to_one(pairs: Collection[tuple[object, object]]) -> bool:
 
 
 def image_files(folder: Path) -> list[Path]:
-    """Return every picture under `folder`, in order of their paths."""
+    """Return every image under `folder`, in order of their paths."""
     return sorted(file for files in scan(folder).pictures.values() for file in files)

@@ -27,10 +27,17 @@ def fit_to_names(labels: Sequence[str], classes: Sequence[str]) -> Fit:
 
 @dataclass(frozen=True)
 class Hints:
+    """The information that decides between several ways to read the same data.
+
+    `fit` says how well a list of classes matches the model. It may have to load the model, so it is
+    called only if the data is ambiguous.
+    """
+
     options: DataOptions = field(default_factory=DataOptions)
-    # It may have to load the model, so it is called only where the data leaves doubt.
     fit: Callable[[Sequence[str]], Fit] = lambda classes: Fit.NONE
-    labels: bool = True  # If the labels will not be used, no doubt about them is an error.
+    labels: bool = (
+        True  # If False, the labels will not be used, so ambiguous ones are not an error.
+    )
 
     def fitting(self, candidates: Mapping[Key, Sequence[str]]) -> list[Key]:
         """Return the keys of the lists of classes that fit the model best, if any fits."""

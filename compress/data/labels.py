@@ -1,4 +1,4 @@
-"""From the labels as they are written to class names: their spelling, order and second file."""
+"""Turning raw labels into class names: their spelling, their order, and a file of names."""
 
 import re
 from collections import Counter, defaultdict
@@ -22,7 +22,10 @@ LARGEST_NAMES_FILE = 5_000_000
 
 
 def in_one_spelling(listing: Listing, hints: Hints) -> Listing:
-    """Merge typed labels such as `Cat` and `cat`, unless they are classes of their own."""
+    """Merge labels that differ only in letter case, such as `Cat` and `cat`.
+
+    They stay apart if the data's list of classes or the model has both.
+    """
     counts = Counter(name for split in listing.splits.values() for name in split.names if name)
     spellings = defaultdict(list)
     for name, _ in counts.most_common():
@@ -33,27 +36,27 @@ def in_one_spelling(listing: Listing, hints: Hints) -> Listing:
     if not clashes or hints.fit(sorted(counts)):
         return listing
     if not hints.fit(sorted(counts.keys() - {name for names in clashes for name in names[1:]})):
-        clashes = [names for names in clashes if len(names[0]) > 1]  # `A` is no slip for `a`.
+        clashes = [
+            names for names in clashes if len(names[0]) > 1
+        ]  # `A` and `a` may both be classes.
     if clashes:
         progress.note(
             f"Read labels that differ only in letter case as one class: "
             f"{some(' and '.join(names) for names in clashes)}. To keep them apart, list both in "
             "a --class-names file."
         )
-    return listing.renamed(
-        {
-            name: next((each for each in names if each in stated), names[0])
-            for names in clashes
-            for name in names
-        }
-    )
+    renames: dict[str, str] = {}
+    for names in clashes:
+        spelling = next((name for name in names if name in stated), names[0])
+        renames |= dict.fromkeys(names, spelling)
+    return listing.renamed(renames)
 
 
 def in_numeric_order(listing: Listing) -> Listing:
     """Order classes that are numbers by their value, so that 2 comes before 10."""
     if listing.order or not all(name.isdecimal() for name in listing.classes):
         return listing
-    return Listing(listing.splits, sorted(listing.classes, key=int), listing.origin)
+    return Listing(listing.splits, sorted(listing.classes, key=int), listing.label_source)
 
 
 def find_names_file(listing: Listing, files: Iterable[Path], hints: Hints) -> Path | None:
@@ -64,26 +67,26 @@ def find_names_file(listing: Listing, files: Iterable[Path], hints: Hints) -> Pa
     found = {}
     for file in files:
         if NAMES_FILE.fullmatch(file.name):
-            with suppress(InputError, OSError):  # It may hold something else, and is reported.
+            with suppress(InputError, OSError):  # The file is then reported as unused.
                 names = read_names(file, labels)
                 found[tuple(names[label] for label in labels)] = file
-    if len(found) != 1 or hints.fit(labels) == Fit.NAMES:  # A model may know them by number.
+    if len(found) != 1 or hints.fit(labels) == Fit.NAMES:  # A model's names may be numbers.
         return None
     return found.popitem()[1]
 
 
 def with_names(listing: Listing, file: Path, from_folders: bool) -> Listing:
-    """Rename the classes as `file` says. Numbered folders keep their sorted order."""
+    """Rename the classes as `file` says. Classes from numbered folders keep their sorted order."""
     names = read_names(file, listing.classes)
     is_list = all(label == name for label, name in names.items())
     if from_folders and not is_list:
         names = {label: names[label] for label in listing.classes}
-    origin = f"{listing.origin}, named by {file.name}"
-    return Listing(listing.renamed(names).splits, list(names.values()), origin)
+    label_source = f"{listing.label_source}, named by {file.name}"
+    return Listing(listing.renamed(names).splits, list(names.values()), label_source)
 
 
 def read_names(file: Path, labels: list[str]) -> dict[str, str]:
-    """Return the name of each label, in the order of the classes. The file must cover `labels`."""
+    """Return the name of each label, in class order. Raise InputError if the file lacks one."""
     if not file.is_file() or file.stat().st_size > LARGEST_NAMES_FILE:
         raise InputError(f"--class-names takes a text, CSV or JSON file up to 5 MB, not {file}.")
     text = read_text(file)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from compress.data.columns import LabelTable, label_columns
-from compress.data.discover import FoundTables, find_tables
+from compress.data.discover import find_tables
 from compress.data.files import Tree, refuse_loop, scan
 from compress.data.folders import Layout, choose_classes, layouts
 from compress.data.hints import Hints
@@ -28,7 +28,7 @@ DOCUMENTS = re.compile(r"(readme|licen[cs]e|citation|copying).*|.*\.(md|py|ipynb
 
 
 def list_data(source: Any, hints: Hints | None = None) -> Listing:
-    """List the pictures and labels in `source` without opening the pictures, and say what is there.
+    """List the images and labels in `source` without decoding them, and print a summary.
 
     `source` is a path, a `Dataset`, or a mapping from splits to `Dataset`s.
     """
@@ -47,6 +47,7 @@ def list_data(source: Any, hints: Hints | None = None) -> Listing:
 
 
 def _list_file(file: Path, hints: Hints) -> Listing:
+    """List the images of one Parquet file or text table."""
     if (suffix := file.suffix.lower()) == ".parquet":
         from compress.data.parquet import ParquetReader
 
@@ -62,6 +63,7 @@ def _list_file(file: Path, hints: Hints) -> Listing:
 
 
 def _index(hints: Hints, root: Path, tree: Tree | None = None) -> PictureIndex:
+    """Return the index in which a table's images are looked up: `image_folder`, or else `root`."""
     if not (stated := hints.options.image_folder):
         return PictureIndex(root, tree)
     if not stated.is_dir():
@@ -70,34 +72,34 @@ def _index(hints: Hints, root: Path, tree: Tree | None = None) -> PictureIndex:
 
 
 def _list_folder(root: Path, hints: Hints) -> Listing:
+    """List a folder's images, labelled by its tables or its subfolders, and note unused files."""
     tree = scan(root)
     possible = layouts(tree)
     tables = find_tables(possible[0], _index(hints, root, tree), hints)
     if tables.labels:
-        rows, order, origin = _from_tables(tables.labels, hints)
+        rows, order, label_source = _from_tables(tables.labels, hints)
         rows, read = _beside_folders(rows, possible[0], hints), tables.labels
     else:
         if hints.options.label_column and hints.labels:
-            raise InputError(
-                f"--label-column needs a table, and none in {root} lists its pictures."
-            )
+            raise InputError(f"--label-column needs a table, and none in {root} lists its images.")
         layout, levels = choose_classes(possible, hints)
         rows, order = layout.rows(levels, keep_loose=not hints.labels), []
-        origin = FOLDERS + f" at depth {','.join(map(str, levels))}" * (levels != (1,))
-        rows, read = (rows, []) if layout.has_splits else _split_by_tables(rows, tables)
-    if any(row.split == "train" for row in rows):  # What is in no split must not join train.
+        label_source = FOLDERS + f" at depth {','.join(map(str, levels))}" * (levels != (1,))
+        rows, read = (rows, []) if layout.has_splits else _split_by_tables(rows, tables.lists)
+    if any(row.split == "train" for row in rows):  # Images in no split must not join train.
         rows = [row for row in rows if row.split]
     if not rows:
         others = f" It holds {some(map(tree.relative, tree.others))}." * bool(tree.others)
         raise InputError(f"{root} holds no class folders with images.{others} {LAYOUT}")
     unread = set(tree.others) - {table.file for table in read if _is_used(table, rows)}
-    listing, names = _named(Listing.of(rows, order, origin), sorted(unread), hints)
+    listing, names = _named(Listing.of(rows, order, label_source), sorted(unread), hints)
     _report_pictures(tree, rows, "no table lists" if read else "lie in no class folder or split")
     _report_files(tree, [file for file in unread if not (names and _key(file) == _key(names))])
     return listing
 
 
 def _is_used(table: LabelTable, rows: list[Row]) -> bool:
+    """Return whether the table gave a split or any of the rows."""
     return bool(table.split) or any(row.source is table.pictures[0] for row in rows)
 
 
@@ -119,7 +121,7 @@ def _from_tables(tables: list[LabelTable], hints: Hints) -> tuple[list[Row], lis
 
 
 def _beside_folders(rows: list[Row], layout: Layout, hints: Hints) -> list[Row]:
-    """Complete the rows of tables from the folders: their splits, and splits that they lack."""
+    """Give the tables' rows the splits of their folders, and add splits that no table lists."""
     if not layout.has_splits:
         return rows
     splits = {_key(layout.tree.root.joinpath(*at)): p.split for at, p in layout.places.items()}
@@ -137,22 +139,24 @@ def _beside_folders(rows: list[Row], layout: Layout, hints: Hints) -> list[Row]:
     return rows
 
 
-def _split_by_tables(rows: list[Row], tables: FoundTables) -> tuple[list[Row], list[LabelTable]]:
+def _split_by_tables(
+    rows: list[Row], lists: list[LabelTable]
+) -> tuple[list[Row], list[LabelTable]]:
     """Take the splits from lists such as train.txt and test.txt, where the folders have none."""
     splits: dict[str, str] = {}
-    for table in tables.lists:
-        with suppress(InputError):  # Its splits are not ours, and it is reported as not read.
+    for table in lists:
+        with suppress(InputError):  # A table with unknown split names is reported as unused.
             splits |= {_key(row.source): row.split for row in table.rows(None) if row.split}
     if not {"train"} < set(splits.values()):
         return rows, []
-    return [row._replace(split=splits.get(_key(row.source), "")) for row in rows], tables.lists
+    return [row._replace(split=splits.get(_key(row.source), "")) for row in rows], lists
 
 
 def _named(listing: Listing, beside: list[Path], hints: Hints) -> tuple[Listing, Path | None]:
     """Return the listing with its final class names, and the file that gave them, if any."""
     if not (hints.labels and listing.classes):
         return listing, None
-    from_folders, file = listing.origin.startswith(FOLDERS), hints.options.class_names
+    from_folders, file = listing.label_source.startswith(FOLDERS), hints.options.class_names
     if not (file or from_folders):
         listing = in_numeric_order(in_one_spelling(listing, hints))
         file = find_names_file(listing, beside, hints)
@@ -160,10 +164,12 @@ def _named(listing: Listing, beside: list[Path], hints: Hints) -> tuple[Listing,
 
 
 def _key(file: object) -> str:
+    """Return a normalised absolute path, so that two spellings of one path compare equal."""
     return os.path.abspath(str(file))  # noqa: PTH100 (resolving links would read the disk)
 
 
 def _report_pictures(tree: Tree, rows: list[Row], reason: str) -> None:
+    """Note how many of the folder's images are in no row, and where they lie."""
     used = {row.source for row in rows}
     left = [(at, file) for at, files in tree.pictures.items() for file in files if file not in used]
     if left:  # A table may spell the same path in another way.
@@ -175,8 +181,8 @@ def _report_pictures(tree: Tree, rows: list[Row], reason: str) -> None:
 
 
 def _report_files(tree: Tree, files: list[Path]) -> None:
-    files = [file for file in files if not DOCUMENTS.fullmatch(file.name)]
-    if files:
+    """Note the unused files that could hold labels or class names."""
+    if files := [file for file in files if not DOCUMENTS.fullmatch(file.name)]:
         names = map(tree.relative, sorted(files, key=lambda file: (len(file.parts), file)))
         progress.note(
             f"Did not use {some(names, 8)}. If such a file holds the labels, pass it as --data; if "

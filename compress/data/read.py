@@ -1,4 +1,4 @@
-"""From whatever the user names as data to checked train, val and test splits."""
+"""Reading the user's data into checked train, val and test splits."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -22,48 +22,45 @@ def read_data(
     labels: bool = True,
     balanced: bool = False,
 ) -> Data:
-    """List, divide and check `source`: a path, a `Dataset`, or a mapping of them by split.
+    """List, split and check `source`: a path, a `Dataset`, or a mapping of them by split.
 
-    Of more images than `train_images`, or than a command of `seconds` could check, some are drawn.
+    Splits are sampled if there are more images than `train_images`, or more than a command of
+    `seconds` has time to check. If `balanced`, the samples of val and test include every class.
     """
     whole = _read_whole(source, hints, labels)
-    most = checkable(whole.train, seconds) if seconds else None
-    sizes = {"train": train_images or most, "val": most and most // 4, "test": most and most // 2}
-    drawn = {
-        name: _drawn(getattr(whole, name), size, name, every_class=balanced or name == "train")
-        for name, size in sizes.items()
-    }
-    train, val, test = (readable(split, scratch) for split in drawn.values())
+    limit = checkable(whole.train, seconds) if seconds else None
+    samples = [
+        _sampled(whole.train, train_images or limit, "train", every_class=True),
+        _sampled(whole.val, limit and limit // 4, "val", every_class=balanced),
+        _sampled(whole.test, limit and limit // 2, "test", every_class=balanced),
+    ]
+    train, val, test = (readable(split, scratch) for split in samples)
     val, test = unseen(val, "val", train.hashes), unseen(test, "test", train.hashes, val.hashes)
     if not (val.split and test.split):
         raise InputError("There are too few images to hold some out for val and test. Add more.")
     if (trained := whole.train.classes) and (absent := sorted(set(whole.classes) - set(trained))):
         progress.note(f"There are no training images of {some(absent)}.")
-    sampled = len(drawn["train"]) if len(drawn["train"]) < len(whole.train) else None
-    identity = step_cache.digest(
-        *((each.split.names, step_cache.digest(each.hashes.data)) for each in (train, val, test))
-    )
+    sampled = len(samples[0]) if len(samples[0]) < len(whole.train) else None
+    contents = [(s.split.names, step_cache.digest(s.hashes.data)) for s in (train, val, test)]
+    identity = step_cache.digest(*contents)
     return Data(train.split, val.split, test.split, whole.classes, sampled, identity)
 
 
 def read_train(
-    source: Any,
-    scratch: Path | None,
-    sampled: int | None,
-    labels: bool,
-    hints: Hints | None = None,
+    source: Any, scratch: Path | None, sampled: int | None, labels: bool, hints: Hints
 ) -> Split:
-    """Return the training images alone, as `read_data` drew them."""
+    """Return only the training images, exactly as `read_data` sampled them."""
     train = _read_whole(source, hints, labels).train
-    return readable(_drawn(train, sampled, "train", True), scratch).split
+    return readable(_sampled(train, sampled, "train", True), scratch).split
 
 
 def _read_whole(source: Any, hints: Hints | None, labels: bool) -> Data:
+    """List and split all of `source`, without sampling or checking its images."""
     return divided(list_data(source, replace(hints or Hints(), labels=labels)), source, labels)
 
 
 def divided(listing: Listing, source: Any, labels: bool = True) -> Data:
-    """Return train, val and test, unchecked. Those that the listing lacks are split off."""
+    """Return unchecked train, val and test splits, making any that the listing lacks."""
     where = source if isinstance(source, Path) else "The data"
     splits = {name or "train": split for name, split in listing.splits.items()}
     if not (train := splits.pop("train", None)):
@@ -84,14 +81,16 @@ def divided(listing: Listing, source: Any, labels: bool = True) -> Data:
     return replace(complete(train, held_out.get("val"), held_out.get("test")), order=listing.order)
 
 
-def _drawn(split: Split, most: int | None, name: str, every_class: bool) -> Split:
-    if not most or len(split) <= most:
+def _sampled(split: Split, limit: int | None, name: str, every_class: bool) -> Split:
+    """Return the split, or a sample of `limit` images if it is larger, which is noted."""
+    if not limit or len(split) <= limit:
         return split
-    progress.note(f"{most:,} of the {len(split):,} {name} images were drawn.")
-    return split.draw(most, every_class)
+    progress.note(f"Sampled {limit:,} of the {len(split):,} {name} images.")
+    return split.draw(limit, every_class)
 
 
 def labelled(split: Split, name: str) -> Split:
+    """Return the images that have a label, and note how many of the split `name` have none."""
     known = split.take([at for at, label in enumerate(split.names) if label])
     if len(known) < len(split):
         progress.note(f"Left out {len(split) - len(known):,} {name} images that have no label.")

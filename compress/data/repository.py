@@ -8,12 +8,13 @@ from typing import Any
 
 import yaml
 
+from compress.config.fields import as_list
 from compress.data.files import Tree
 from compress.data.splits import SPLIT_NAMES, split_named
 from compress.errors import InputError, did_you_mean, some
 
 DEFAULT = "default"
-Files = dict[Path, str]  # with the split of each, which is empty if it is none of ours
+Files = dict[Path, str]  # each file's split, or "" if it is not train, val or test
 
 
 def config_files(tree: Tree, files: list[Path], wanted: str | None) -> Files:
@@ -30,6 +31,7 @@ def config_files(tree: Tree, files: list[Path], wanted: str | None) -> Files:
 
 
 def _from_folders(tree: Tree, files: list[Path]) -> dict[str, Files]:
+    """Infer configurations and splits from the files' paths, for a repository with no card."""
     configs: dict[str, Files] = defaultdict(dict)
     for file in files:
         *folders, _ = parts = file.relative_to(tree.root).parts
@@ -61,13 +63,9 @@ def _from_card(tree: Tree, files: list[Path]) -> tuple[dict[str, Files], str]:
 
 def _patterns(config: dict[str, Any]) -> list[tuple[str, str]]:
     """Return the file patterns of a configuration, each with the split that it states, if any."""
-
-    def listed(value: Any) -> list[Any]:
-        return value if isinstance(value, list) else [value]
-
     folder = f"{config['data_dir'].strip('/')}/" if config.get("data_dir") else ""
     return [
         (entry["split"] if isinstance(entry, dict) else "", folder + pattern)
-        for entry in listed(config.get("data_files", "*"))
-        for pattern in listed(entry["path"] if isinstance(entry, dict) else entry)
+        for entry in as_list(config.get("data_files", "*"))
+        for pattern in as_list(entry["path"] if isinstance(entry, dict) else entry)
     ]

@@ -1,4 +1,4 @@
-"""Where a picture's bytes lie: in its own file, in a table or `Dataset`, or in a scratch file."""
+"""Where an image's bytes lie: in its own file, in a table or `Dataset`, or in a scratch file."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -12,9 +12,12 @@ from compress.runtime import progress
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """Of a table or `Dataset`, which is quick to read only in order, and from one thread."""
+    """An image in a table or `Dataset`.
 
-    origin: str
+    Such images are fast to read only in order, from one thread.
+    """
+
+    container: str
     index: int
     read: Callable[[int], bytes]
 
@@ -30,17 +33,18 @@ class Item:
         return str(self).rpartition(os.sep)[2]
 
     def __str__(self) -> str:
-        return f"{self.origin}[{self.index}]"
+        return f"{self.container}[{self.index}]"
 
 
 class Spool:
-    """A scratch file that any thread may read at random."""
+    """An append-only scratch file that any thread may read at any offset."""
 
     def __init__(self, scratch: Path | None) -> None:
-        self._file = TemporaryFile(dir=scratch)  # noqa: SIM115 (it lives as long as we do)
+        self._file = TemporaryFile(dir=scratch)  # noqa: SIM115 (`__del__` closes it)
         self._lock = Lock()
 
     def add(self, name: str, content: bytes) -> "Spooled":
+        """Append `content`, and return a handle that reads it back."""
         with self._lock:
             return Spooled(self, name, self._file.seek(0, 2), self._file.write(content))
 
@@ -55,6 +59,8 @@ class Spool:
 
 @dataclass(frozen=True, slots=True)
 class Spooled:
+    """An image whose bytes lie in a `Spool`."""
+
     spool: Spool
     name: str
     offset: int
@@ -71,11 +77,11 @@ Source = Path | Item | Spooled
 
 
 def spooled(files: list[Source], scratch: Path | None) -> list[Source]:
-    """With each `Item` copied to a scratch file."""
+    """Return the files with each `Item` replaced by a copy in a scratch file, for random access."""
     items = {file for file in files if isinstance(file, Item)}
     if not items:
         return files
-    spool, in_order = Spool(scratch), sorted(items, key=lambda item: (item.origin, item.index))
+    spool, in_order = Spool(scratch), sorted(items, key=lambda item: (item.container, item.index))
     copies: dict[Source, Source] = {
         item: spool.add(str(item), item.read_bytes())
         for item in progress.track(in_order, "Copying images")

@@ -46,7 +46,7 @@ def class_name(label: object, names: Sequence[str]) -> str:
 
 
 def loosely(name: str) -> str:
-    """Without letter case, or the way that macOS takes accented letters apart."""
+    """Return a name normalised for comparison: case-folded, and with its accents composed."""
     return normalize("NFC", name).casefold()
 
 
@@ -58,7 +58,7 @@ def respelling(classes: Sequence[str]) -> Callable[[str], str]:
 
 @dataclass(frozen=True)
 class Split:
-    """Files with their class names. Names, never positions, tie the data to a model's outputs."""
+    """Image files with their class names. Classes are matched to a model's outputs by name."""
 
     files: list[Source]
     names: list[str]
@@ -76,52 +76,65 @@ class Split:
     def unlabelled(self) -> "Split":
         return Split(self.files, [UNLABELLED] * len(self))
 
+    def renamed(self, names: Mapping[str, str]) -> "Split":
+        """Return the split with its classes renamed as the mapping says."""
+        return Split(self.files, [names.get(name, name) for name in self.names])
+
     def spelled_as(self, classes: Sequence[str]) -> "Split":
         """Correct the names that differ from one of `classes` only in letter case."""
         return Split(self.files, list(map(respelling(classes), self.names)))
 
     def _numbered(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each image's class as a number, and each class's size."""
+        """Return each image's class as a number, and each class's size."""
         numbers = {name: number for number, name in enumerate(sorted(set(self.names)))}
         classes = np.fromiter(map(numbers.get, self.names), int, len(self))
         return classes, np.bincount(classes)
 
-    def _places(self) -> np.ndarray:
-        """A place in 0..1 for each image, spread evenly and at random within its class."""
-        random = np.random.default_rng(0)  # Not the run's seed: every run draws the same images.
+    def _sort_keys(self) -> np.ndarray:
+        """Return a sort key in 0..1 for each image, evenly spaced and shuffled within its class."""
+        random = np.random.default_rng(0)  # Every run samples the same images, whatever its seed.
         classes, sizes = self._numbered()
-        places = np.empty(len(self))
+        keys = np.empty(len(self))
         for members in np.split(classes.argsort(kind="stable"), sizes.cumsum()[:-1]):
-            places[members] = (random.permutation(len(members)) + 0.5) / len(members)
-        return places
+            keys[members] = (random.permutation(len(members)) + 0.5) / len(members)
+        return keys
 
     def sample(self, count: int) -> "Split":
-        """Up to `count` images in random order; any leading part keeps the classes' shares."""
-        return self._first(count, self._places())
+        """Return up to `count` images in random order. Every prefix is a stratified sample."""
+        return self._first(count, self._sort_keys())
 
     def evenly(self, count: int) -> "Split":
-        """Up to `count` images, as many of each class as it has to give."""
+        """Return up to `count` images, equally many of each class as far as the classes allow."""
         classes, sizes = self._numbered()
-        return self._first(count, (self._places() * sizes[classes]).round(6))
+        return self._first(count, (self._sort_keys() * sizes[classes]).round(6))
 
     def draw(self, count: int, every_class: bool) -> "Split":
-        """A sample. With `every_class` it lacks none, however rare, which would bias top-1."""
+        """Return a stratified sample of up to `count` images.
+
+        If `every_class`, one image of each class comes first, however rare it is. That suits
+        training and balanced accuracy, but would bias top-1.
+        """
         if not every_class:
             return self.sample(count)
         classes, sizes = self._numbered()
-        places = self._places()
-        return self._first(count, np.where(places * sizes[classes] < 1, 0, places))
+        keys = self._sort_keys()
+        return self._first(count, np.where(keys * sizes[classes] < 1, 0, keys))
 
-    def _first(self, count: int, places: np.ndarray) -> "Split":
-        # Classes of one size share their places. In file order, the first would crowd out the rest.
-        return self.take(np.lexsort((np.random.default_rng(1).random(len(self)), places))[:count])
+    def _first(self, count: int, keys: np.ndarray) -> "Split":
+        """Return the `count` images with the lowest keys.
+
+        Ties are broken at random. Classes of equal size have equal keys, so in file order the first
+        classes would crowd out the rest.
+        """
+        return self.take(np.lexsort((np.random.default_rng(1).random(len(self)), keys))[:count])
 
     def divide(self, share: float, staggered: bool = False) -> tuple["Split", "Split"]:
-        """`share` of every class, and the rest. Beside labelled images, others are of the rest.
+        """Split into `share` of every class, and the rest.
 
-        If `staggered`, some classes round up and some down, so that tiny ones fill both parts.
+        Images are ordered by a hash of their name, so that adding or removing a file moves at most
+        one other. If some images have labels, all unlabelled ones go to the rest. If `staggered`,
+        some classes round up and some down, so that tiny classes fill both parts.
         """
-        # In order of a hash of the name, so that adding or removing a file moves at most one other.
         hashes = [blake2b(os.fsencode(file.name), digest_size=8).digest() for file in self.files]
         classes, sizes = self._numbered()
         order = np.lexsort((np.frombuffer(b"".join(hashes), ">u8"), classes))
@@ -134,6 +147,8 @@ class Split:
 
 
 class Row(NamedTuple):
+    """One image with its class name and its split."""
+
     source: Source
     name: str
     split: str  # empty if the data does not say
@@ -141,36 +156,38 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Listing:
-    """The splits that the user's data has. With none, all its images are under an empty name."""
+    """The splits that the user's data states.
+
+    If it states none, all images are under the key "".
+    """
 
     splits: dict[str, Split]
     order: list[str] = field(default_factory=list)  # of the classes, if the data states one
-    origin: str = ""  # where the labels came from, in words
+    label_source: str = ""  # where the labels came from, in words
 
     @classmethod
-    def of(cls, rows: Sequence[Row], order: list[str], origin: str) -> Self:
+    def of(cls, rows: Sequence[Row], order: list[str], label_source: str) -> Self:
         """Group rows by split. If only some have one, the others are for training."""
         default = "train" if any(row.split for row in rows) else ""
         splits = {name: Split([], []) for name in {row.split or default for row in rows}}
         for source, name, split in rows:
-            into = splits[split or default]
-            into.files.append(source)
-            into.names.append(name)
-        return cls({name: splits[name] for name in ("", *SPLITS) if name in splits}, order, origin)
+            splits[split or default].files.append(source)
+            splits[split or default].names.append(name)
+        return cls(
+            {name: splits[name] for name in ("", *SPLITS) if name in splits}, order, label_source
+        )
 
     @cached_property
     def classes(self) -> list[str]:
         return sorted({name for split in self.splits.values() for name in split.classes})
 
     def renamed(self, names: Mapping[str, str]) -> Self:
-        splits = {
-            key: Split(split.files, [names.get(name, name) for name in split.names])
-            for key, split in self.splits.items()
-        }
+        """Return the listing with its classes renamed as the mapping says."""
+        splits = {key: split.renamed(names) for key, split in self.splits.items()}
         return replace(self, splits=splits)
 
     def summary(self, with_labels: bool) -> str:
-        """Describe in one line the images of each split, the classes and the labels' origin."""
+        """Describe in one line the size of each split, the classes and the labels' source."""
 
         def size(name: str, split: Split) -> str:
             bare = split.names.count(UNLABELLED) if with_labels and self.classes else 0
@@ -181,27 +198,29 @@ class Listing:
         if not (with_labels and self.classes):
             return f"{found}, {'with no labels' if with_labels else 'and read no labels'}."
         classes = f"{len(self.classes):,} class{'es' * (len(self.classes) > 1)}"
-        return f"{found} of {classes} ({some(self.classes, 3)}), labelled by {self.origin}."
+        return f"{found} of {classes} ({some(self.classes, 3)}), labelled by {self.label_source}."
 
 
 @dataclass(frozen=True)
 class Data:
+    """The train, val and test splits of a run."""
+
     train: Split
     val: Split
     test: Split
     order: list[str] = field(default_factory=list)
-    sampled: int | None = None  # how many training images were drawn, if not all
+    sampled: int | None = None  # how many training images were sampled, or None if all are used
     identity: str = ""  # a digest of the labels and the images' bytes
 
     @property
     def classes(self) -> list[str]:
-        """In the data's own order, or else sorted. None if it has no labels."""
+        """The class names in the data's own order, or else sorted. Empty if there are no labels."""
         found = {*self.train.classes, *self.val.classes, *self.test.classes}
         return self.order if found and found <= set(self.order) else sorted(found)
 
 
 def complete(train: Split, val: Split | None, test: Split | None) -> Data:
-    """Make the splits that are missing, so that no image is both chosen on and reported on."""
+    """Make any missing val or test split, so that no image is used both to choose and to report."""
     if val and test:
         return Data(train, val, test)
     if held_out := val or test:

@@ -18,6 +18,8 @@ Cells = list[list[str]]
 
 
 class Text(NamedTuple):
+    """The decoded contents of a text file."""
+
     file: Path
     content: str
     is_unicode: bool
@@ -38,9 +40,8 @@ class Text(NamedTuple):
         try:
             rows = list(map(_split_at_spaces, source) if delimiter == " " else reader)
         except csv.Error as error:
-            raise InputError(
-                f"{self.file}, line {reader.line_num}: {error}. Check its quotes."
-            ) from error
+            where = f"{self.file}, line {reader.line_num}"
+            raise InputError(f"{where}: {error}. Check its quotes.") from error
         rows = [[cell.strip() for cell in row] for row in rows if "".join(row).strip()]
         width = max(map(len, rows), default=0)
         return [row + [""] * (width - len(row)) for row in rows]
@@ -54,7 +55,11 @@ class Text(NamedTuple):
 
 
 def read_text(file: Path) -> Text:
-    # Text that is valid Unicode is taken as it is, however unlikely its words look.
+    """Read a file in UTF-8, UTF-16 or Windows-1252.
+
+    Raise InputError if it is in none of them. Valid Unicode is always read as Unicode, however
+    unlikely its words look.
+    """
     matches = from_path(file, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf)
     found = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     if found is None:

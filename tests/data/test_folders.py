@@ -115,8 +115,8 @@ def test_a_class_of_one_image_trains_and_the_rest_still_divide(tmp_path):
     assert "rare" in data.train.names and (len(data.val), len(data.test)) == (17, 33)
 
 
-def test_a_short_time_draws_a_sample_that_a_recipe_can_draw_again(tmp_path, monkeypatch, notes):
-    monkeypatch.setattr(checks, "FEWEST_DRAWN", 24)
+def test_a_short_time_takes_a_sample_that_a_recipe_can_take_again(tmp_path, monkeypatch, notes):
+    monkeypatch.setattr(checks, "MIN_SAMPLE_SIZE", 24)
     data = read_data(write_images(tmp_path, 30), seconds=1e-3)
     assert (len(data.train), data.sampled, len(data.classes)) == (24, 24, 3)
     assert read_data(tmp_path, train_images=24).train == data.train
@@ -176,8 +176,8 @@ def test_only_changed_images_are_checked_again(tmp_path, monkeypatch):
     assert decoded == first.val.files
 
 
-def test_drawn_test_images_keep_the_classes_shares_unless_all_count_alike(tmp_path, monkeypatch):
-    monkeypatch.setattr(checks, "FEWEST_DRAWN", 24)
+def test_sampled_test_images_keep_the_classes_shares_unless_all_count_alike(tmp_path, monkeypatch):
+    monkeypatch.setattr(checks, "MIN_SAMPLE_SIZE", 24)
     rare = [f"rare{number}" for number in range(10)]
     for seed, split in enumerate(("train", "val", "test")):
         write_images(tmp_path / split, 50, ["common"], seed)

@@ -139,7 +139,7 @@ def test_records_give_their_labels_or_say_why_not():
         list_data([{"image": image, "kind": 2}])
 
 
-def test_only_the_drawn_rows_of_a_table_are_copied(root, tmp_path, monkeypatch):
+def test_only_the_sampled_rows_of_a_table_are_copied(root, tmp_path, monkeypatch):
     files = sorted(root.glob("*/*.png"))
     table = pa.table({"image": [f.read_bytes() for f in files], "label": [0] * 12 + [1] * 12})
     parquet.write_table(table, tmp_path / "all.parquet", row_group_size=5)
