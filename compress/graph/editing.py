@@ -1,7 +1,6 @@
 """An ONNX model as plain nodes and arrays, for reading and rewriting."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -12,6 +11,8 @@ from onnx import helper, numpy_helper
 
 @dataclass(eq=False)
 class Node:
+    """One operator, with the names of its input and output tensors. Nodes compare by identity."""
+
     op: str
     inputs: list[str]
     outputs: list[str]
@@ -27,7 +28,10 @@ class Node:
 
 @dataclass
 class Graph:
-    """Arrays are replaced and never written to, so copies share them."""
+    """An editable ONNX graph.
+
+    Copies share its arrays, so replace an array and never write to it.
+    """
 
     nodes: list[Node]
     constants: dict[str, np.ndarray]
@@ -35,42 +39,34 @@ class Graph:
 
     @classmethod
     def read(cls, model: bytes) -> Self:
+        """Parse a serialised ONNX model."""
         shell = onnx.load_from_string(model)
         constants = {each.name: numpy_helper.to_array(each) for each in shell.graph.initializer}
-        nodes = [
-            Node(
-                node.op_type,
-                list(node.input),
-                list(node.output),
-                {each.name: helper.get_attribute_value(each) for each in node.attribute},
-            )
-            for node in shell.graph.node
-        ]
+        nodes = []
+        for node in shell.graph.node:
+            attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+            nodes.append(Node(node.op_type, list(node.input), list(node.output), attributes))
         for part in ("node", "initializer", "value_info"):
             shell.graph.ClearField(part)
         return cls(nodes, constants, onnx.load_from_string(shell.SerializeToString()))
 
     def write(self, outputs: list[str] | None = None) -> onnx.ModelProto:
-        """With `outputs`, the model gives those tensors in place of its own."""
+        """Build the ONNX model, without unused constants. `outputs` replaces its output tensors."""
         model = onnx.ModelProto()
         model.CopyFrom(self.shell)
         model.graph.node.extend(node.proto() for node in self.nodes)
         used = self.users()
-        model.graph.initializer.extend(
-            numpy_helper.from_array(values, name)
-            for name, values in self.constants.items()
-            if name in used
-        )
+        for name, values in self.constants.items():
+            if name in used:
+                model.graph.initializer.append(numpy_helper.from_array(values, name))
         if outputs is not None:
             model.graph.ClearField("output")
             model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
         return model
 
     def copy(self) -> Self:
-        nodes = [
-            Node(node.op, [*node.inputs], [*node.outputs], {**node.attributes})
-            for node in self.nodes
-        ]
+        """Return a copy whose nodes can be edited freely. The arrays and the shell are shared."""
+        nodes = [Node(n.op, [*n.inputs], [*n.outputs], {**n.attributes}) for n in self.nodes]
         return replace(self, nodes=nodes, constants={**self.constants})
 
     @property
@@ -79,7 +75,7 @@ class Graph:
 
     @property
     def input_shape(self) -> list[int]:
-        """0 stands for a size that is free."""
+        """The shape of the first input, with 0 for a dynamic axis."""
         return [axis.dim_value for axis in self.shell.graph.input[0].type.tensor_type.shape.dim]
 
     @property
@@ -91,9 +87,11 @@ class Graph:
         return next(entry.version for entry in self.shell.opset_import if not entry.domain)
 
     def makers(self) -> dict[str, Node]:
+        """Return the node that produces each tensor, by the tensor's name."""
         return {name: node for node in self.nodes for name in node.outputs}
 
     def users(self) -> defaultdict[str, list[Node]]:
+        """Return the nodes that consume each tensor, by the tensor's name."""
         users = defaultdict(list)
         for node in self.nodes:
             for name in node.inputs:
@@ -101,20 +99,16 @@ class Graph:
         return users
 
     def store(self, name: str, values: Any, dtype: type = np.float32) -> str:
+        """Add or replace a constant, and return its name."""
         self.constants[name] = np.asarray(values, dtype)
         return name
 
     def unshare(self, ops: set[str]) -> None:
-        """Give each of these operators its own constants: exporters merge equal ones."""
+        """Give each node of these operator types its own constants. Exporters merge equal ones."""
         uses = Counter(name for node in self.nodes for name in node.inputs)
-        for node, at, name in self._constant_operands(ops):
-            if uses[name] > 1:
-                uses[name] -= 1
-                node.inputs[at] = f"{name}#{uses[name]}"
-                self.constants[node.inputs[at]] = self.constants[name]
-
-    def _constant_operands(self, ops: set[str]) -> Iterator[tuple[Node, int, str]]:
         for node in self.nodes:
             for at, name in enumerate(node.inputs):
-                if node.op in ops and name in self.constants:
-                    yield node, at, name
+                if node.op in ops and name in self.constants and uses[name] > 1:
+                    uses[name] -= 1
+                    node.inputs[at] = f"{name}#{uses[name]}"
+                    self.constants[node.inputs[at]] = self.constants[name]

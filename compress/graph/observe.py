@@ -16,6 +16,7 @@ Shapes = dict[str, tuple[int, ...]]
 def observe(
     graph: Graph, names: Iterable[str], batches: Iterable[np.ndarray]
 ) -> Iterator[dict[str, np.ndarray]]:
+    """Run the graph on each batch, and yield the values of the named tensors."""
     wanted = sorted(set(names))
     session = open_session(graph.write(wanted).SerializeToString(), cores())
     for batch in batches:
@@ -23,7 +24,7 @@ def observe(
 
 
 def activation_shapes(graph: Graph, images: Images) -> Shapes:
-    """Of every float tensor that depends on the image, at batch 1."""
+    """Return the shape, at batch size 1, of every float tensor that depends on the image."""
     varying = {graph.input}
     for node in graph.nodes:
         if node.op != "Shape" and varying.intersection(node.inputs):
@@ -33,15 +34,15 @@ def activation_shapes(graph: Graph, images: Images) -> Shapes:
 
 
 def total_macs(graph: Graph, shapes: Shapes) -> int:
-    """Products of two activations, as in attention, count too."""
+    """Count the MACs for one image, including products of two activations, as in attention."""
 
-    def each_output(node: Node) -> int:
+    def macs_per_output(node: Node) -> int:
         if node.op != "Conv":
             return shapes[node.inputs[0]][-1]
         return math.prod(shapes.get(node.inputs[1]) or graph.constants[node.inputs[1]].shape[1:])
 
     return sum(
-        math.prod(shapes[node.output]) * each_output(node)
+        math.prod(shapes[node.output]) * macs_per_output(node)
         for node in graph.nodes
         if node.op in ("Conv", "Gemm", "MatMul") and node.inputs[0] in shapes
         if node.inputs[1] in shapes or node.inputs[1] in graph.constants

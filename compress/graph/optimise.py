@@ -12,11 +12,13 @@ LEVELS = ort.GraphOptimizationLevel
 
 
 def optimised(model: bytes, portable: bool = False) -> onnx.ModelProto:
-    """With its operators fused; or, if `portable`, only folded and still all standard."""
+    """Return the model as ONNX Runtime optimises it, with its operators fused.
+
+    If `portable`, apply only the basic optimisations, which leave every operator standard.
+    """
     options = ort.SessionOptions()
-    options.graph_optimization_level = (
-        LEVELS.ORT_ENABLE_BASIC if portable else LEVELS.ORT_ENABLE_EXTENDED
-    )
+    level = LEVELS.ORT_ENABLE_BASIC if portable else LEVELS.ORT_ENABLE_EXTENDED
+    options.graph_optimization_level = level
     with TemporaryDirectory() as folder:
         options.optimized_model_filepath = str(file := Path(folder, "optimised.onnx"))
         open_session(model, options=options)

@@ -1,4 +1,4 @@
-"""The two forms of a file's input: normalised float NCHW, or uint8 NHWC pixels."""
+"""Converting between a file's two input types: normalised float NCHW, and uint8 NHWC pixels."""
 
 import onnx
 from onnx import TensorProto, helper
@@ -10,6 +10,7 @@ NORMALISED = "/normalised"
 
 
 def taking_pixels(source: Graph, preprocess: Preprocess) -> Graph:
+    """Return a copy of the graph that takes uint8 NHWC pixels and normalises them itself."""
     graph = _with_input(source, TensorProto.UINT8, [*preprocess.size, preprocess.channels])
     _rename(graph, graph.input, NORMALISED)
     scale, shift = (part.reshape(-1, 1, 1) for part in preprocess.affine())
@@ -23,7 +24,7 @@ def taking_pixels(source: Graph, preprocess: Preprocess) -> Graph:
 
 
 def taking_floats(source: Graph) -> Graph:
-    """Undoes `taking_pixels`, if that was done."""
+    """Return the graph with a float NCHW input, undoing `taking_pixels` if that was applied."""
     if not takes_pixels(source):
         return source
     _, height, width, channels = source.input_shape
@@ -38,6 +39,7 @@ def takes_pixels(graph: Graph) -> bool:
 
 
 def _with_input(source: Graph, kind: int, shape: list[int]) -> Graph:
+    """Return a copy whose input has this element type, and this shape after the batch axis."""
     graph = source.copy()
     graph.shell = onnx.load_from_string(source.shell.SerializeToString())
     given = helper.make_tensor_value_info(graph.input, kind, ["batch", *shape])
@@ -46,5 +48,6 @@ def _with_input(source: Graph, kind: int, shape: list[int]) -> Graph:
 
 
 def _rename(graph: Graph, old: str, new: str) -> None:
+    """Make every node that reads the tensor `old` read `new` instead."""
     for node in graph.nodes:
         node.inputs = [new if name == old else name for name in node.inputs]

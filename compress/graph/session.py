@@ -20,7 +20,7 @@ def open_session(
     """Load a model on the CPU. Raise InputError if a user's file cannot be loaded."""
     options = options or ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # It would slow torch.
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Spinning slows torch.
     if isinstance(model, bytes):
         return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
     if not model.is_file():
@@ -29,10 +29,10 @@ def open_session(
         with utf8_path(model) as path:
             return ort.InferenceSession(path, options, ["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
-        raise InputError(
-            f"ONNX Runtime cannot load {model}. Name an .onnx file there.\n{error}"
-        ) from error
+        message = f"ONNX Runtime cannot load {model}. Name an .onnx file there.\n{error}"
+        raise InputError(message) from error
 
 
 def computes_in_integers(model: bytes) -> bool:
+    """Return whether a serialised model has quantization operators, judged by their names."""
     return b"QuantizeLinear" in model or b"QLinear" in model

@@ -8,21 +8,20 @@ from contextlib import contextmanager
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 WHILE_WORKING = {M_MMAP_THRESHOLD: 2**27, M_TRIM_THRESHOLD: 2**29}
-# glibc cannot report its thresholds. It raises them to these by itself, as large arrays are freed.
+# glibc cannot report its thresholds, so we restore those that it reaches by itself in normal use.
 AFTERWARDS = {M_MMAP_THRESHOLD: 2**25, M_TRIM_THRESHOLD: 2**26}
 
 
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    """Stop glibc from returning each large tensor to the kernel, and return them all at the end.
+    """Make glibc keep freed memory for reuse while inside, and release it at the end.
 
-    Otherwise every batch faults its arrays in again, which is a third of a small network's time in
-    training, and a fifth in scoring. A user who has tuned the allocator keeps that tuning.
+    Otherwise every batch page-faults its arrays in again, which costs a small network a third of
+    its training time and a fifth of its scoring time. Nothing changes if the user has tuned the
+    allocator through the environment.
     """
-    is_tuned = any(
-        name.startswith(("MALLOC_", "GLIBC_TUNABLES")) and "ARENA" not in name
-        for name in os.environ
-    )
+    tunables = [name for name in os.environ if name.startswith(("MALLOC_", "GLIBC_TUNABLES"))]
+    is_tuned = any("ARENA" not in name for name in tunables)
     if platform.libc_ver()[0] != "glibc" or is_tuned:
         yield
         return

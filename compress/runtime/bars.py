@@ -15,12 +15,12 @@ REDRAW_SECONDS, LOG_SECONDS = 0.2, 30
 
 
 def console(stderr: bool = False) -> Console:
-    # No markup: class and file names stay text.
+    """Return a console that prints text literally, so that no name is taken for markup."""
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 class Bars(progress.Watcher):
-    """Bars on a terminal; in a log, a line now and then."""
+    """A watcher that draws progress bars on a terminal, and prints occasional lines to a log."""
 
     def __init__(self) -> None:
         self.console = console(stderr=True)
@@ -34,19 +34,20 @@ class Bars(progress.Watcher):
         self.console.print(f"Step {self.number} of {self.steps}: {title}{self._time_left()}")
 
     def _time_left(self) -> str:
+        """Return a suffix that says how much of `--time` is left, or "" if there is no limit."""
         left = max(0, round((self.seconds or 0) - (monotonic() - self.started)))
         return f" ({left // 60}:{left % 60:02} of --time left)" if self.seconds else ""
 
     @contextmanager
     def task(self, title: str) -> Iterator[progress.Update]:
-        columns = (
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            TaskProgressColumn(),
-            TimeRemainingColumn(),
-        )
+        """Show a bar for one piece of work, and yield the function that updates it.
+
+        Only that function redraws the bar, since a drawing thread would disturb latency
+        measurements.
+        """
+        label = TextColumn("{task.description}", markup=False)
+        columns = label, BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
         live = self.console.is_terminal
-        # Redrawn from here, since a drawing thread would disturb what is being timed.
         bar = Progress(
             *columns, console=self.console, auto_refresh=False, transient=True, disable=not live
         )
@@ -57,16 +58,11 @@ class Bars(progress.Watcher):
             nonlocal shown
             if monotonic() - shown > (REDRAW_SECONDS if live else LOG_SECONDS) and share:
                 shown = monotonic()
-                bar.update(
-                    row,
-                    completed=share,
-                    description=as_text(title) + self._time_left(),
-                    refresh=True,
-                )
+                description = as_text(title) + self._time_left()
+                bar.update(row, completed=share, description=description, refresh=True)
                 if not live:
-                    self.say(
-                        f"{title}: {share:.0%}, {(shown - begun) * (1 / share - 1):.0f} s left"
-                    )
+                    left = (shown - begun) * (1 / share - 1)
+                    self.say(f"{title}: {share:.0%}, {left:.0f} s left")
 
         with bar if live else nullcontext():
             yield update

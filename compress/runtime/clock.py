@@ -11,18 +11,24 @@ START_UP_SECONDS = 6
 
 
 def now() -> float:
-    """In a resumed run, this goes on from where the last try stopped."""
+    """Return the run's time in seconds. A resumed run continues from where it was interrupted."""
     return step_cache.now(monotonic())
 
 
 @dataclass(frozen=True)
 class Clock:
+    """A time budget of `seconds`, counted from `started`. By default it has no limit."""
+
     seconds: float = math.inf
     started: float = field(default_factory=now)
 
     @classmethod
     def for_command(cls, seconds: float | None, begun: float) -> "Clock":
-        """Aim short of the limit: imports came before, and the pace of training drifts."""
+        """Return the clock for a command that began at the monotonic time `begun`.
+
+        It ends a little before `seconds`, because imports took time earlier and training speed
+        varies.
+        """
         limit = 0.97 * (seconds or DEFAULT_SECONDS) - START_UP_SECONDS
         return cls(limit, step_cache.now(begun))
 
@@ -39,5 +45,5 @@ class Clock:
         return min(1.0, self.elapsed / self.seconds) if self.seconds else 1.0
 
     def part(self, share: float = 1.0, reserve: float = 0.0) -> "Clock":
-        """A clock that starts now, with a share of what is left after `reserve` seconds."""
+        """Return a clock that starts now, with `share` of the time left after `reserve` seconds."""
         return Clock(share * max(0.0, self.left - reserve))

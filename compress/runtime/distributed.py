@@ -1,4 +1,4 @@
-"""The processes that `torchrun` starts. The first runs the pipeline; the others only help train."""
+"""Distributed training under `torchrun`. Rank 0 runs the pipeline, and the others only train."""
 
 import os
 from collections.abc import Iterator
@@ -11,18 +11,19 @@ from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 Value = TypeVar("Value")
-PATIENCE = timedelta(days=7)  # Helpers wait through every other stage.
+TIMEOUT = timedelta(days=7)  # The other ranks wait while rank 0 runs every stage but training.
 
 
 @contextmanager
 def joined() -> Iterator[None]:
+    """Join the process group while inside, if `torchrun` started several processes."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or distributed.is_initialized():
         yield
         return
     own_gpus = torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     if own_gpus:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if own_gpus else "gloo", timeout=PATIENCE)
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if own_gpus else "gloo", timeout=TIMEOUT)
     try:
         yield
     finally:
@@ -38,15 +39,15 @@ def rank() -> int:
 
 
 def broadcast(value: Value | None = None) -> Any:
-    """What the first process passes."""
-    parcel = [value]
+    """Return, in every process, the value that rank 0 passes."""
+    objects = [value]
     if world_size() > 1:
-        distributed.broadcast_object_list(parcel, device=torch.device("cpu"))
-    return value if rank() == 0 else parcel[0]
+        distributed.broadcast_object_list(objects, device=torch.device("cpu"))
+    return value if rank() == 0 else objects[0]
 
 
 def synchronised(module: nn.Module) -> nn.Module:
-    """The module, with its gradients averaged over the processes."""
-    return (
-        DistributedDataParallel(module, find_unused_parameters=True) if world_size() > 1 else module
-    )
+    """Return the module, wrapped to average its gradients if there are several processes."""
+    if world_size() == 1:
+        return module
+    return DistributedDataParallel(module, find_unused_parameters=True)

@@ -12,7 +12,7 @@ from compress.runtime import progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-WORKING_AHEAD = 2
+PREFETCH = 2
 
 
 def cores() -> int:
@@ -38,7 +38,7 @@ def torch_threads_within_quota() -> Iterator[None]:
 def each_chunk(
     work: Callable[[Sequence[Item]], Result], items: Sequence[Item], size: int, title: str
 ) -> Iterator[Result]:
-    """Apply `work` to each run of `size` items, on every core, and keep the order."""
+    """Yield the result of `work` on each chunk of `size` items, in order, using every core."""
     pool = ThreadPoolExecutor(cores())
     try:
         starts = range(0, len(items), size)
@@ -49,11 +49,11 @@ def each_chunk(
 
 
 def ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """As `map`, with the next few results being made in the background."""
-    with ThreadPoolExecutor(WORKING_AHEAD) as pool:
+    """Yield `work(item)` for each item in order, computing the next few in background threads."""
+    with ThreadPoolExecutor(PREFETCH) as pool:
         jobs: deque[Future[Result]] = deque()
         for item in items:
             jobs.append(pool.submit(work, item))
-            if len(jobs) > WORKING_AHEAD:
+            if len(jobs) > PREFETCH:
                 yield jobs.popleft().result()
         yield from (job.result() for job in jobs)

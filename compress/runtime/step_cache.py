@@ -1,8 +1,8 @@
-"""What lets a run resume: results kept under a hash of their inputs, and a log of the clock.
+"""The cache that lets a run resume: results stored by a hash of their inputs, and a clock log.
 
-A resumed run starts from the top. Long steps find their results, and the clock gives the readings
-that it gave before, so every decision falls as it did. At the first step that differs, time goes
-on from the last reading.
+A resumed run starts again from the beginning. Long steps find their results in the cache, and the
+clock replays its logged readings, so every decision that depends on time comes out as before. From
+the first step that differs, time continues from the last replayed reading.
 """
 
 import hashlib
@@ -26,11 +26,11 @@ from pydantic_core import to_jsonable_python
 from compress.errors import as_text
 from compress.runtime import progress
 
-FORMAT = 2  # Work of another format is done again.
+FORMAT = 2  # Results cached in another format are computed again.
 SAVING_SECONDS = 20
 FINISHED_BYTES = 25 * 10**6  # what a finished run keeps, besides its last training
 CHECKSUM_BYTES = 4
-# Nothing is deleted unless it has a name that only we give.
+# Only folders and files whose names match these patterns are ever deleted.
 CACHE_FOLDER = re.compile(r"[0-9a-f]{24}")
 CACHE_FILE = re.compile(r"log|writing|.+-[0-9a-f]{24}(\.data|\.partial)?")
 Result = TypeVar("Result")
@@ -47,53 +47,65 @@ def digest(*parts: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """Leave text to `json`, since pydantic refuses a file name that is not valid Unicode."""
+    """Convert a value for `json.dumps`.
+
+    Text is left to `json`, since pydantic refuses a file name that is not valid Unicode.
+    """
     if isinstance(value, BaseModel):
         return value.model_dump()
     return str(value) if isinstance(value, PurePath) else to_jsonable_python(value, fallback=str)
 
 
 class Cache:
+    """A folder of step results, with a log of the run's clock readings and step keys."""
+
     def __init__(self, folder: Path, seconds: float | None) -> None:
         self.folder, self.seconds = folder, seconds
         self.costs: dict[str, float] = {}  # the seconds that each step of this run took
-        self.steps: list[Step] = []  # in progress. Only what happens between steps is logged.
+        self.steps: list[Step] = []  # those in progress; only events between steps are logged
         self.shift = 0.0  # from the machine's clock to the run's
-        self._past: deque[tuple[float | str, int]] = deque()
-        self._length = 0
+        self._logged_events: deque[tuple[float | str, int]] = deque()
+        self._replayed_bytes = 0
         self._log = (folder / "log").open("a+b", buffering=0)
         self._log.seek(0)
-        with suppress(ValueError):  # A damaged log counts up to its first bad line.
+        with suppress(ValueError):  # A damaged log is used up to its first bad line.
             for line in self._log.read().splitlines(keepends=True):
-                if line.endswith(b"\n"):  # A kill can tear the last one.
-                    self._past.append((json.loads(line), len(line)))
+                if line.endswith(b"\n"):  # The last line is incomplete if the run was killed.
+                    self._logged_events.append((json.loads(line), len(line)))
         self._replaying = True
 
     def now(self, machine: float) -> float:
-        if self._has_past and isinstance(reading := self._past[0][0], float):
-            self._length += self._past.popleft()[1]
+        """Return the next logged reading while replaying, or else log and return the run's time."""
+        if self._can_replay and isinstance(reading := self._logged_events[0][0], float):
+            self._replayed_bytes += self._logged_events.popleft()[1]
             self.shift = reading - machine
             return reading
         self._write(reading := float(machine + self.shift))
         return reading
 
     def enter(self, key: str) -> None:
-        if self._has_past and self._past[0][0] == key:
-            self._length += self._past.popleft()[1]
+        """Log the start of a step. The replay ends if the log has a different event here."""
+        if self._can_replay and self._logged_events[0][0] == key:
+            self._replayed_bytes += self._logged_events.popleft()[1]
         else:
             self._write(key)
 
     def _write(self, event: float | str) -> None:
+        """Append an event to the log, unless a step is in progress.
+
+        The first new event ends the replay, and discards the part of the log that was not replayed.
+        """
         if self.steps:
             return
         if self._replaying:
             self._replaying = False
-            self._log.truncate(self._length)
+            self._log.truncate(self._replayed_bytes)
         self._log.write(json.dumps(event).encode() + b"\n")
 
     @property
-    def _has_past(self) -> bool:
-        return self._replaying and bool(self._past) and not self.steps
+    def _can_replay(self) -> bool:
+        """Whether a logged event is waiting to be replayed."""
+        return self._replaying and bool(self._logged_events) and not self.steps
 
     def read(self, name: str) -> Any:
         """Return what was written under this name, or None if that is missing or damaged."""
@@ -109,6 +121,7 @@ class Cache:
         return torch.load(BytesIO(content), weights_only=True, map_location="cpu")
 
     def write(self, name: str, value: Any) -> None:
+        """Store a value under this name, atomically and with a checksum."""
         import torch
 
         torch.save(value, content := BytesIO())
@@ -128,11 +141,8 @@ class Cache:
         """
         trainings = [key for key in self.costs if key.startswith("training-")]
         keep = {self.folder / name for name in ("log", *trainings[-1:])}
-        sizes = {
-            file: file.stat().st_size
-            for file in self.folder.glob("*")
-            if file.stem in self.costs and file not in keep
-        }
+        others = [file for file in self.folder.glob("*") if file not in keep]
+        sizes = {file: file.stat().st_size for file in others if file.stem in self.costs}
         room = FINISHED_BYTES
         for file in sorted(sizes, key=lambda file: sizes[file] / (self.costs[file.stem] + 1e-3)):
             if sizes[file] <= room:
@@ -150,23 +160,22 @@ _current: ContextVar[Cache | None] = ContextVar("cache", default=None)
 
 @contextmanager
 def caching(home: Path, inputs: str, seconds: float | None) -> Iterator[None]:
-    """Keep work in `home`. `inputs` is a digest of what all of it depends on: the images."""
+    """Cache steps under `home` while inside, and trim the cache after a success.
+
+    `inputs` is a digest of what every step depends on, such as the images. `seconds` is `--time`.
+    """
     folder = home / digest(FORMAT, inputs)
     if folder.exists():
         progress.say(f"Resuming: work in {as_text(home)} that still applies is not done again.")
     folder.mkdir(parents=True, exist_ok=True)
     cache = Cache(folder, seconds)
-    token = _current.set(cache)
-    try:
+    with cache._log, progress.holding(_current, cache):
         yield
-    finally:
-        _current.reset(token)
-        cache._log.close()
     _clean(home, cache.worth_keeping())
 
 
 def _clean(home: Path, keep: set[Path]) -> None:
-    """Delete the cache's other files. `home` may also hold the user's."""
+    """Delete the cache's files other than `keep`. Any files of the user's in `home` are left."""
     for folder in home.glob("*/"):
         is_ours = CACHE_FOLDER.fullmatch(folder.name) and (folder / "log").is_file()
         if is_ours and not folder.is_symlink():
@@ -178,13 +187,13 @@ def _clean(home: Path, keep: set[Path]) -> None:
 
 
 def now(machine: float) -> float:
-    """The run's time, given the machine's."""
+    """Convert a reading of the machine's monotonic clock to the run's time."""
     cache = _current.get()
     return cache.now(machine) if cache else machine
 
 
 def file(key: str) -> Path:
-    """What the step with this key wrote as it went."""
+    """Return the path of the data file that belongs to the step with this key."""
     cache = _current.get()
     assert cache
     return cache.folder / f"{key}.data"
@@ -192,7 +201,7 @@ def file(key: str) -> Path:
 
 @dataclass
 class Step:
-    """A long step's own place in the cache."""
+    """A handle through which a running step saves and restores its partial work."""
 
     cache: Cache | None
     key: str
@@ -202,16 +211,19 @@ class Step:
 
     @property
     def file(self) -> Path | None:
-        """For what it writes as it goes."""
+        """The file that the step may write data to as it runs, or None if there is no cache."""
         return file(self.key) if self.cache else None
 
     @property
     def seconds(self) -> float:
-        """The time that the step has taken, over all tries."""
+        """The time that the step has taken, including interrupted attempts."""
         return time.monotonic() - self._begun
 
     def resumed(self, is_usable: Callable[[Any], bool] = lambda _: True) -> Any:
-        """Return what an interrupted try saved last, or None. The time that it took is counted."""
+        """Return the state that an interrupted attempt saved last, or None if none is usable.
+
+        The time that the attempt took is added to the run's clock.
+        """
         if self.cache and (saved := self.cache.read(f"{self.key}.partial")):
             seconds, state = saved
             if is_usable(state):
@@ -222,9 +234,11 @@ class Step:
 
     @cached_property
     def parts(self) -> dict[str, Any]:
+        """The results of `part` calls so far, including those of an interrupted attempt."""
         return self.resumed() or {}
 
     def save_if_due(self, state: Callable[[], Any]) -> None:
+        """Save the result of `state()` as a checkpoint, at most once every SAVING_SECONDS."""
         if self.cache and time.monotonic() - self._saved >= SAVING_SECONDS:
             self.cache.write(f"{self.key}.partial", (self.seconds, state()))
             self._saved = time.monotonic()
@@ -233,9 +247,10 @@ class Step:
 def cached(
     name: str, inputs: Callable[[], list[Any]], work: Callable[[Step], Result], timed: bool = False
 ) -> Result:
-    """The result of `work`, from the cache if it has run on these inputs.
+    """Return the result of `work`, from the cache if it has already run on these inputs.
 
-    A result is made of tensors, bytes and plain containers. A `timed` one depends on `--time`.
+    The result must consist of tensors, bytes and plain containers. If `timed`, `--time` counts as
+    an input. Notes that `work` recorded are repeated on a cache hit.
     """
     if not (cache := _current.get()):
         return work(Step(None, name))
@@ -259,7 +274,7 @@ def cached(
 
 
 def part(name: str, work: Callable[[], Result]) -> Result:
-    """A piece of the step in progress, which a try that resumes that step need not do again."""
+    """Return the result of `work`, cached within the running step in case that is interrupted."""
     if not ((cache := _current.get()) and cache.steps):
         return work()
     step = cache.steps[-1]

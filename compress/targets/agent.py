@@ -1,7 +1,7 @@
-"""What runs on the machine that is timed: here as a module, and elsewhere as a script.
+"""The agent that loads and times models: imported on this machine, and run as a script elsewhere.
 
-Over ssh this file's text is all that the device gets, so it needs only numpy and onnxruntime, and
-leaves nothing behind. Requests and answers are lines of JSON.
+Over ssh the device receives only this file's text, so it may import only numpy, onnxruntime and the
+standard library. It leaves no files behind. Requests and answers are lines of JSON.
 """
 
 from __future__ import annotations
@@ -24,13 +24,14 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import numpy as np
 import onnxruntime as ort
 
-MARK = "edge-compress:"  # A login script may print lines of its own.
+MARK = "edge-compress:"  # starts each answer, since a login script may print lines of its own
 CPU_PROVIDER = "CPUExecutionProvider"
 COMPARED = 4096  # outputs sent back to be checked, as page/agent.mjs does
-DECIDING = "avx2", "avx512f", "avx_vnni", "avx512_vnni", "asimddp", "i8mm"  # for integer kernels
+CPU_FLAGS = "avx2", "avx512f", "avx_vnni", "avx512_vnni", "asimddp", "i8mm"  # these speed up int8
 
 
 def session_options(threads: int) -> Any:
+    """Return the session options under which models are timed."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # Errors reach us as exceptions.
@@ -40,6 +41,7 @@ def session_options(threads: int) -> Any:
 
 
 def encoded(array: np.ndarray) -> dict[str, Any]:
+    """Convert an array to a dict that can be sent as JSON. `decoded` converts it back."""
     data = base64.b64encode(array.tobytes()).decode()
     return {"type": array.dtype.name, "shape": array.shape, "data": data}
 
@@ -49,22 +51,26 @@ def decoded(tensor: dict[str, Any]) -> np.ndarray:
 
 
 class Agent:
+    """The handler of a target's requests, with one method for each kind of request."""
+
     def __init__(self) -> None:
         self.calls: list[Any] = []
 
     def answer(self, do: str, **arguments: Any) -> dict[str, Any]:
+        """Call the method named `do`, and return its result or {"error": message}."""
         try:
             return getattr(self, do)(**arguments)
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             return {"error": str(error)}
 
     def describe(self) -> dict[str, Any]:
+        """Return this machine's CPU, its ONNX Runtime version and its execution providers."""
         info = _read("/proc/cpuinfo")
         if sys.platform == "darwin":
             name = subprocess.getoutput("sysctl -n machdep.cpu.brand_string")
         else:
             name = (re.findall(r"^(?:model name|Model|Hardware)\s*: (.+)", info, re.M) or [""])[-1]
-        features = [platform.machine(), *(flag for flag in DECIDING if flag in info.split())]
+        features = [platform.machine(), *(flag for flag in CPU_FLAGS if flag in info.split())]
         return {
             "hardware": f"{name or platform.processor() or 'unnamed CPU'} ({', '.join(features)})",
             "runtime": f"ONNX Runtime {ort.__version__}",
@@ -72,7 +78,11 @@ class Agent:
         }
 
     def load(self, model: Any, feed: dict[str, Any], threads: int, provider: str) -> dict[str, Any]:
-        """`model` is a path or bytes here, and a tensor of bytes from elsewhere."""
+        """Load a model, run it once on `feed`, and return its start-up costs and its output.
+
+        `model` is a path, bytes, or an `encoded` array of bytes. The model stays loaded for
+        `burst`.
+        """
         model = decoded(model).tobytes() if isinstance(model, dict) else model
         inputs = {name: decoded(tensor) for name, tensor in feed.items()}
         before, begun = _memory_mb("VmRSS"), perf_counter()
@@ -80,7 +90,7 @@ class Agent:
         loaded = perf_counter()
         if provider not in session.get_providers():  # The runtime falls back to the CPU unasked.
             raise RuntimeError(f"{provider} did not start")
-        session.disable_fallback()  # It would also do so after a failed call.
+        session.disable_fallback()  # Otherwise a failed call would fall back too.
         self.calls.append(partial(session.run, None, inputs))
         output, ran = self.calls[-1]()[0], perf_counter()
         return {
@@ -92,8 +102,9 @@ class Agent:
         }
 
     def burst(self, model: int, calls: int) -> dict[str, Any]:
+        """Time `calls` calls of the loaded model with index `model`, after one untimed call."""
         call, times = self.calls[model], []
-        call()  # The last model has just emptied the caches.
+        call()  # This warms the CPU caches, which the previous model has filled.
         for _ in range(calls):
             start = perf_counter()
             call()
@@ -101,6 +112,7 @@ class Agent:
         return {"seconds": times}
 
     def clear(self) -> dict[str, Any]:
+        """Unload every model."""
         self.calls.clear()
         return {}
 
@@ -117,11 +129,12 @@ def _uses(provider: str, model: Any, inputs: dict[str, Any]) -> bool:
 
 
 def _read(file: str) -> str:
+    """Return a file's text, or "" if it cannot be read."""
     return Path(file).read_text() if os.access(file, os.R_OK) else ""
 
 
 def _memory_mb(kind: str) -> float:
-    """0 where the system does not say."""
+    """Return a memory figure of this process in MB, such as VmRSS, or 0 if it is not available."""
     return sum(map(int, re.findall(rf"{kind}:\s*(\d+)", _read("/proc/self/status")))) * 1024 / 1e6
 
 

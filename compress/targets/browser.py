@@ -1,4 +1,4 @@
-"""A phone's browser. A page there is the agent: it asks this server for work, and posts answers."""
+"""Timing in a browser. A web page acts as the agent: it polls this server and posts answers."""
 
 import json
 import re
@@ -30,14 +30,14 @@ LARGEST_ANSWER = 200_000
 
 
 class Browser(Target):
-    """Its name is `browser`, then `:lan` to be reached from the local network, then any `:port`."""
+    """A browser target, named `browser[:lan][:PORT]`. `:lan` serves the local network."""
 
     def request(self, do: str, **arguments: Any) -> Any:
         server = self.server
         server.ask(do, **arguments)
-        patience = ANSWER_SECONDS + len(server.request) / SLOWEST_LINK
+        timeout = ANSWER_SECONDS + len(server.request) / SLOWEST_LINK
         try:
-            return server.answers.get(timeout=patience if server.page else OPENING_SECONDS)
+            return server.answers.get(timeout=timeout if server.page else OPENING_SECONDS)
         except Empty:
             problem = "stopped answering" if server.page else "was not opened"
             raise TargetError(
@@ -55,6 +55,7 @@ class Browser(Target):
 
     @cached_property
     def server(self) -> "Server":
+        """The HTTP server. The first use starts it, and shows its address and a QR code."""
         if not (address := ADDRESS.fullmatch(self.name)) or int(address["port"] or 0) > 65535:
             raise InputError(f"Write {self.name!r} as browser, browser:lan or browser:lan:PORT.")
         host = _lan_address() if address["lan"] else "127.0.0.1"
@@ -63,51 +64,62 @@ class Browser(Target):
         url = f"http://{host}:{server.server_port}/{server.token}/"
         segno.make(url, micro=False).terminal(code := StringIO(), compact=True, border=2)
         hint = "" if address["lan"] else "For a phone on your network, pass --target browser:lan.\n"
-        progress.announce(
-            f"{code.getvalue()}{hint}Open {url} and keep the screen on, with auto-lock off."
-        )
+        instruction = f"Open {url} and keep the screen on, with auto-lock off."
+        progress.announce(f"{code.getvalue()}{hint}{instruction}")
         return server
 
 
 class Server(ThreadingHTTPServer):
+    """An HTTP server that serves the page and hands it one request at a time.
+
+    Requests are numbered, so that the page can safely post again after a network failure.
+    """
+
     def __init__(self, address: tuple[str, int], runtime: Path) -> None:
         super().__init__(address, Handler)
         self.token = secrets.token_urlsafe(16)
         self.files = {name: runtime / name for name in FILES}
         self.files |= {"": PAGE / "index.html", "agent.mjs": PAGE / "agent.mjs"}
         self.page = ""  # The first page to ask for work is the only one to get any.
-        # Requests are numbered, so that a page may post again whatever a gap in the network lost.
         self.asked = self.answered = 0
         self.request = b""
         self.answers: Queue[Any] = Queue()
-        self._news = Condition()
+        self._new_request = Condition()
 
     def ask(self, do: str, **arguments: Any) -> None:
-        with self._news:
+        """Publish a request for the page. Its answer will arrive in `answers`."""
+        with self._new_request:
             self.asked += 1
             self.request = json.dumps({"number": self.asked, "do": do, **arguments}).encode()
-            self._news.notify_all()
+            self._new_request.notify_all()
 
     def exchange(self, seen: int, answer: Any) -> bytes:
-        """For a page that has `seen` this many requests: the next, or null after a while."""
-        with self._news:
+        """Take the page's answer to request number `seen`, and return the next request as JSON.
+
+        Return JSON null if no request comes within POLL_SECONDS.
+        """
+        with self._new_request:
             if answer is not None and seen == self.asked > self.answered:
                 self.answered = seen
                 self.answers.put(answer)
-            due = self._news.wait_for(lambda: self.asked > max(seen, self.answered), POLL_SECONDS)
+            due = self._new_request.wait_for(
+                lambda: self.asked > max(seen, self.answered), POLL_SECONDS
+            )
             return self.request if due else b"null"
 
     def server_bind(self) -> None:
-        """Without the look-up of a host name, which would go to the network."""
+        """Bind the socket without the base class's host name look-up, which uses the network."""
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self.socket.bind(self.server_address)
         self.server_port = self.socket.getsockname()[1]
 
     def handle_error(self, *_: Any) -> None:
-        """A page that goes away is noticed by its silence."""
+        """Ignore connection errors. A page that has gone is detected by a timeout."""
 
 
 class Handler(BaseHTTPRequestHandler):
+    """The HTTP handler. It serves only paths that start with the server's secret token."""
+
     server: Server
 
     def do_GET(self) -> None:
@@ -116,7 +128,7 @@ class Handler(BaseHTTPRequestHandler):
         return self._send(HTTPStatus.OK, file.read_bytes(), TYPES[file.suffix])
 
     def do_POST(self) -> None:
-        """A page posts its answer to the last request, or null, and waits for the next."""
+        """Take the page's answer to the last request, or null, and reply with the next request."""
         server, page = self.server, self.headers.get("X-Page")
         if self._name() != "work" or not page:
             return self._send(HTTPStatus.NOT_FOUND)
@@ -135,10 +147,10 @@ class Handler(BaseHTTPRequestHandler):
         return self._send(HTTPStatus.OK, server.exchange(seen, answer))
 
     def log_message(self, *_: Any) -> None:
-        pass
+        """Suppress the base class's log of requests."""
 
     def _name(self) -> str:
-        """What is asked for after the token, or a name that nothing has."""
+        """Return the path after the token. If the token is wrong, return "/", which is no file."""
         token, slash, name = self.path[1:].partition("/")
         is_ours = slash and secrets.compare_digest(token.encode(), self.server.token.encode())
         return name if is_ours else "/"
@@ -161,7 +173,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def _lan_address() -> str:
-    """The address that this machine would send from. Nothing is sent."""
+    """Return this machine's address on the local network, without sending any packet."""
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         try:
             probe.connect(("192.0.2.1", 9))  # an address reserved for examples

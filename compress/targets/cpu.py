@@ -1,4 +1,4 @@
-"""This machine, and what only it can tell of a model: its start, its memory, its operators."""
+"""This machine as a target. It can also measure cold starts, memory and time per operator."""
 
 import json
 import sys
@@ -11,7 +11,6 @@ from typing import Any
 
 import onnxruntime as ort
 
-from compress.errors import as_text
 from compress.graph.session import open_session
 from compress.targets.agent import Agent
 from compress.targets.feed import noise_for
@@ -23,21 +22,24 @@ PROFILED_RUNS = 8
 
 @dataclass
 class Cpu(Target):
+    """The local CPU, timed by an agent in this process."""
+
     _agent: Agent = field(default_factory=Agent, repr=False)
 
     def request(self, do: str, **arguments: Any) -> Any:
         return self._agent.answer(do, **arguments)
 
     def packed(self, model: Model) -> Any:
-        return model if isinstance(model, bytes) else _path_or_whole(self, model)
+        """Return a model in memory as it is, since this agent needs no JSON."""
+        return model if isinstance(model, bytes) else super().packed(model)
 
     def cold_start(self, model: Path) -> Loaded:
-        """In a new process, whose memory holds nothing else."""
+        """Load the model in a new process, to measure its start-up time and memory in isolation."""
         with _NewProcess(self.threads, self.batch, self.provider, self.side) as fresh:
             return fresh.load(model)
 
     def operator_ms(self, model: Model) -> dict[str, float]:
-        """Milliseconds a call in each kind of operator of the optimised graph, largest first."""
+        """Return the ms per call in each operator type of the optimised graph, largest first."""
         with TemporaryDirectory() as folder:
             options = ort.SessionOptions()
             options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "p"))
@@ -57,13 +59,7 @@ class Cpu(Target):
 
 
 class _NewProcess(Piped):
+    """The local CPU, timed by an agent in a new Python process."""
+
     def command(self, script: str) -> list[str]:
         return [sys.executable, "-c", script]
-
-    def packed(self, model: Model) -> Any:
-        return _path_or_whole(self, model)
-
-
-def _path_or_whole(target: Target, model: Model) -> Any:
-    """Return the model's path, or the model itself if ONNX Runtime would refuse that path."""
-    return str(model) if as_text(model) == str(model) else Target.packed(target, model)

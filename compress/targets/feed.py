@@ -9,12 +9,17 @@ TYPES = {"float": "float32", "double": "float64"}
 
 
 def noise_for(
-    session: ort.InferenceSession, name: str, batch: int, side: int | None = None
+    session: ort.InferenceSession, name: str, batch: int, input_size: int | None = None
 ) -> dict[str, np.ndarray]:
+    """Return a reproducible random array for each of the session's inputs.
+
+    `input_size` is the size of dynamic axes other than the batch. Raise InputError, which calls the
+    model `name`, if a size is unknown or the model cannot take this batch size.
+    """
     feed = {}
     for given in session.get_inputs():
         first, *rest = given.shape or [None]
-        sizes = [size if isinstance(size, int) else side or 0 for size in rest]
+        sizes = [size if isinstance(size, int) else input_size or 0 for size in rest]
         if 0 in sizes or not given.type.startswith("tensor("):
             raise InputError(
                 f"{name} takes {given.name} as {given.type} {given.shape}. Give its free sizes "

@@ -1,4 +1,4 @@
-"""From a target's name to the target."""
+"""Creating a target from its name."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from compress.targets.target import Target
 
 
 def target_named(name: str, **settings: Any) -> Target:
-    """Use it in a `with`, which reaches it and later lets it go."""
+    """Return the target that `name` describes. Use it in a `with`, which connects and closes it."""
     if name == "cpu":
         return Cpu(**settings)
     if name.startswith("ssh://"):

@@ -14,36 +14,30 @@ OPTIONS = "ConnectTimeout=15", "ServerAliveInterval=10", "ServerAliveCountMax=3"
 
 
 class Ssh(Piped):
-    """Its name is ssh://user@host:port, and may go on with the path of the device's Python."""
+    """A device named ssh://user@host:port, optionally followed by the path of its Python."""
 
     def command(self, script: str) -> list[str]:
         if not (address := ADDRESS.fullmatch(self.name)):
-            raise InputError(
-                f"{self.name!r} is no address. Write it as ssh://pi@raspberrypi.local."
-            )
+            example = "ssh://pi@raspberrypi.local"
+            raise InputError(f"{self.name!r} is not an ssh address. Write it as {example}.")
         if not shutil.which("ssh"):
             raise InputError("An ssh target needs the ssh command. Install OpenSSH's client.")
         python = (address["python"] or "python3").replace("/~/", "./", 1)  # ssh starts at home.
         options = [word for option in OPTIONS for word in ("-o", option)]
-        return [
-            "ssh",
-            "-T",
-            *options,
-            f"ssh://{address['host']}",
-            shlex.join([python, "-c", script]),
-        ]
+        remote_command = shlex.join([python, "-c", script])
+        return ["ssh", "-T", *options, f"ssh://{address['host']}", remote_command]
 
-    def explain(self, complaint: str, status: int) -> str:
-        if status == NOT_FOUND or "No module named" in complaint:
+    def explain(self, error_text: str, status: int) -> str:
+        if status == NOT_FOUND or "No module named" in error_text:
             device = "/".join(self.name.split("/")[:3])
             return (
-                f"{device} lacks Python or onnxruntime: {complaint}\nOn the device, run:\n"
+                f"{device} lacks Python or onnxruntime: {error_text}\nOn the device, run:\n"
                 "  python3 -m venv ~/ort && ~/ort/bin/pip install onnxruntime\n"
                 f"and then name it as {device}/~/ort/bin/python\n"
                 "In Termux, run `pkg install python-onnxruntime` instead."
             )
         reached = "description" in vars(self)
         problem = "dropped out" if reached else "cannot be reached"
-        cure = "The same command resumes." if reached else "Check that plain `ssh` gets there."
-        cause = complaint or "The process there was stopped; it may have run out of memory."
-        return f"{self.name} {problem}: {cause}\n{cure}"
+        advice = "The same command resumes." if reached else "Check that plain `ssh` gets there."
+        cause = error_text or "The process there was stopped; it may have run out of memory."
+        return f"{self.name} {problem}: {cause}\n{advice}"

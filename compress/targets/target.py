@@ -1,4 +1,4 @@
-"""A place where latency is measured. Each kind only says how to reach its agent."""
+"""The base class of the devices that latency is measured on."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self, TypeVar
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError, field_serializer
 
-from compress.errors import InputError, StageError, TargetError, UnusedProviderError, some
+from compress.errors import InputError, StageError, TargetError, UnusedProviderError, as_text, some
 from compress.graph.session import computes_in_integers, open_session
 from compress.runtime import step_cache
 from compress.targets.agent import COMPARED, CPU_PROVIDER, encoded
@@ -20,18 +20,23 @@ from compress.targets.timing import BURST, Latency, time_in_turns
 Model = bytes | Path
 Answer = TypeVar("Answer", bound=BaseModel)
 Duration = Annotated[float, Field(ge=0, lt=1e7)]
+CallSeconds = Annotated[Duration, Field(gt=0)]
 ShortText = Annotated[str, Field(max_length=400, pattern=r"^[^\x00-\x1f]*$")]
-# Of the largest output. A rounding that falls the other way spreads through an integer graph.
+# Tolerances are shares of the largest output. In an integer graph, rounding differences compound.
 FLOAT_TOLERANCE, INTEGER_TOLERANCE = 0.02, 0.25
 
 
 class TargetInfo(BaseModel):
+    """An agent's answer to `describe`."""
+
     hardware: ShortText
     runtime: ShortText
     providers: list[ShortText]
 
 
 class Loaded(BaseModel):
+    """An agent's answer to `load`: the model's start-up costs and the start of its output."""
+
     load_ms: Duration
     first_ms: Duration
     peak_mb: float | None = None
@@ -40,13 +45,13 @@ class Loaded(BaseModel):
 
 
 class Burst(BaseModel):
-    seconds: Annotated[
-        list[Annotated[Duration, Field(gt=0)]], Field(min_length=BURST, max_length=BURST)
-    ]
+    """An agent's answer to `burst`: the duration of each timed call."""
+
+    seconds: list[CallSeconds] = Field(min_length=BURST, max_length=BURST)
 
 
 class Conditions(BaseModel):
-    """What a latency depends on, besides the model."""
+    """Everything that a latency depends on, besides the model."""
 
     target: str
     hardware: str
@@ -73,6 +78,8 @@ class Conditions(BaseModel):
 
 @dataclass
 class Target(ABC):
+    """A device that latency is measured on. A subclass only defines how to reach its agent."""
+
     threads: int = 1
     batch: int = 1
     provider: str = CPU_PROVIDER
@@ -83,8 +90,8 @@ class Target(ABC):
     def request(self, do: str, **arguments: Any) -> Any:
         """Call a method of `Agent`, wherever that runs."""
 
-    def close(self) -> None:  # noqa: B027 (most have nothing to close)
-        pass
+    def close(self) -> None:  # noqa: B027 (overriding it is optional)
+        """Release the connection to the agent, if there is one."""
 
     def __enter__(self) -> Self:
         try:
@@ -99,24 +106,22 @@ class Target(ABC):
 
     @cached_property
     def description(self) -> TargetInfo:
+        """The target's hardware, runtime and providers, which are requested only once."""
         return self._ask(TargetInfo, "describe")
 
     def conditions(self) -> Conditions:
+        """Return the conditions of measurement. Raise InputError if the provider is missing."""
         found = self.description
         if self.provider not in found.providers:
             raise InputError(
                 f"{self.name} has no provider {self.provider}. It has {some(found.providers)}."
             )
-        settings: dict[str, Any] = {
-            "threads": self.threads,
-            "batch": self.batch,
-            "provider": self.provider,
-        }
-        return Conditions(
-            target=self.name, hardware=found.hardware, runtime=found.runtime, **settings
-        )
+        settings = {"threads": self.threads, "batch": self.batch, "provider": self.provider}
+        machine = {"target": self.name, "hardware": found.hardware, "runtime": found.runtime}
+        return Conditions.model_validate(machine | settings)
 
     def measure(self, models: Sequence[Model]) -> list[Latency]:
+        """Load the models, time them in turns, and return the latency of each."""
         self.request("clear")
         for model in models:
             self.load(model)
@@ -125,7 +130,7 @@ class Target(ABC):
         return latencies
 
     def try_out(self, model: Model) -> None:
-        """A device that cannot hold the model must fail before the long work, not after it."""
+        """Check that a remote target can run the model, so that it fails before the long work."""
         if self.name != "cpu":
             self.load(model)
             self.request("clear")
@@ -148,7 +153,13 @@ class Target(ABC):
         return loaded
 
     def packed(self, model: Model) -> Any:
-        """In one piece, with any weights that lie beside it."""
+        """Return the model in a form that can be sent to the agent.
+
+        On this machine that is its path, unless ONNX Runtime would refuse the path as invalid
+        Unicode. Otherwise it is the model's bytes, with any external weights inlined.
+        """
+        if self.name == "cpu" and isinstance(model, Path) and as_text(model) == str(model):
+            return str(model)
         if isinstance(model, Path) and model.suffix.lower() != ".ort":
             import onnx
 
@@ -156,11 +167,10 @@ class Target(ABC):
         return encoded(np.frombuffer(_content(model), np.uint8))
 
     def _check_output(self, name: str, model: Model, here: Any, there: np.ndarray) -> None:
+        """Raise StageError if the target's output, `there`, is far from this machine's, `here`."""
         expected = here.ravel()[:COMPARED].astype(float) if isinstance(here, np.ndarray) else there
-        is_integer = computes_in_integers(_content(model))
-        allowed = (INTEGER_TOLERANCE if is_integer else FLOAT_TOLERANCE) * abs(expected).max(
-            initial=1e-6
-        )
+        tolerance = INTEGER_TOLERANCE if computes_in_integers(_content(model)) else FLOAT_TOLERANCE
+        allowed = tolerance * abs(expected).max(initial=1e-6)
         if there.shape != expected.shape or not np.allclose(there, expected, 0, allowed, True):
             raise StageError(
                 f"On {self.conditions()}, {name} gives other outputs than here, so a timing would "
@@ -171,17 +181,18 @@ class Target(ABC):
         return self._ask(Burst, "burst", model=model, calls=BURST).seconds
 
     def _ask(self, kind: type[Answer], do: str, **arguments: Any) -> Answer:
+        """Send a request and parse the answer as `kind`. Raise TargetError if either fails."""
         answer = self.request(do, **arguments)
         if isinstance(answer, dict) and "error" in answer:
             raise TargetError(f"{self.name} cannot run the model: {str(answer['error'])[:500]!r}")
         try:
             return kind.model_validate(answer)
         except ValidationError:
-            raise TargetError(f"{self.name} sent an answer that makes no sense.") from None
+            raise TargetError(f"{self.name} sent a malformed answer.") from None
 
 
 def timed(target: Target, models: Sequence[bytes]) -> list[Latency]:
-    """A measurement that choices rest on, and that a resumed run must therefore find again."""
+    """Measure the models through the step cache, so that a resumed run makes the same choices."""
     found = step_cache.cached(
         "timing",
         lambda: [target.conditions(), *models],

@@ -16,7 +16,7 @@ FILES = "ort.wasm.min.mjs", "ort-wasm-simd-threaded.mjs", "ort-wasm-simd-threade
 
 
 def web_runtime() -> Path:
-    """The folder that holds its `FILES`."""
+    """Return the folder that holds onnxruntime-web's `FILES`, downloading them on first use."""
     package = f"onnxruntime-web@{VERSION}"
     folder = user_cache_path("edge-compress") / package
     if all((folder / name).exists() for name in FILES):
@@ -25,7 +25,7 @@ def web_runtime() -> Path:
         raise InputError(
             f"The browser target fetches {package} with npm, once. Install Node.js, which has it."
         )
-    progress.say(f"Downloading {package} with npm; it is kept in {folder}.")
+    progress.say(f"Downloading {package} with npm; it is cached in {folder}.")
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder) as scratch:
         command = [npm, "pack", package, "--ignore-scripts", "--loglevel=error"]

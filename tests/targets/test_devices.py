@@ -36,7 +36,7 @@ def test_a_run_takes_its_timings_from_the_browser(phone, teacher_folder, photos,
     [
         ("ssh://127.0.0.1:1", "cannot be reached: .*refused"),
         ("ssh://device/no/such/python", "pip install onnxruntime"),
-        ("ssh://-oProxyCommand=x", "is no address"),
+        ("ssh://-oProxyCommand=x", "is not an ssh address"),
     ],
 )
 def test_a_device_that_cannot_serve_is_explained(device, teacher_folder, name, message):
@@ -116,7 +116,7 @@ def test_the_server_wants_its_token_and_serves_nothing_else(monkeypatch, tmp_pat
         status(f"/{token}/")
 
 
-def test_without_npm_the_cure_is_named(monkeypatch, tmp_path):
+def test_without_npm_the_fix_is_named(monkeypatch, tmp_path):
     monkeypatch.setattr(web_runtime, "user_cache_path", lambda name: tmp_path)
     monkeypatch.setattr(shutil, "which", lambda name: None)
     with pytest.raises(InputError, match=r"Install Node\.js"):
