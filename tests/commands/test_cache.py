@@ -102,7 +102,7 @@ def test_a_finished_run_keeps_its_last_training_and_little_else(tmp_path, monkey
 
 
 def test_a_change_to_our_own_code_is_seen(tmp_path, monkeypatch, data):
-    assert any((root / "step_cache.py").exists() for root in folder.SOURCE_FOLDERS)
+    assert any((root / "runtime/step_cache.py").exists() for root in folder.SOURCE_FOLDERS)
     monkeypatch.setattr(folder, "SOURCE_FOLDERS", [tmp_path])
     job = load_recipe("kd", {"teacher": "timm:resnet18", "data": "photos", "out": tmp_path / "run"})
 
