@@ -5,6 +5,8 @@ from torch.nn import functional as F
 
 
 class Block(nn.Module):
+    """A basic residual block, whose shortcut subsamples and pads with zeros if the size changes."""
+
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
@@ -23,6 +25,8 @@ class Block(nn.Module):
 
 
 class CifarResNet(nn.Module):
+    """A three-stage ResNet for small images. `depth` is 6n + 2, for n blocks in each stage."""
+
     def __init__(self, depth: int, channels: int = 3, classes: int = 10) -> None:
         super().__init__()
 

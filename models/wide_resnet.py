@@ -5,6 +5,8 @@ from torch.nn import functional as F
 
 
 class Block(nn.Module):
+    """A pre-activation residual block, with a 1 x 1 conv as its shortcut if the shape changes."""
+
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
         self.bn1 = nn.BatchNorm2d(inputs)
@@ -21,6 +23,8 @@ class Block(nn.Module):
 
 
 class WideResNet(nn.Module):
+    """A three-stage Wide ResNet. `depth` is 6n + 4, and `widen` multiplies each stage's width."""
+
     def __init__(self, depth: int, widen: int, channels: int = 3, classes: int = 10) -> None:
         super().__init__()
 

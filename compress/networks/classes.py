@@ -17,7 +17,7 @@ from compress.networks.network import Network
 from compress.runtime import progress
 
 IMAGENET_CLASSES = 1000
-STRAY_SHARE = 0.2
+MAX_MISPLACED_SHARE = 0.2  # of the images
 ONE_LOGIT = (
     "The teacher gives one logit, as a binary classifier with a sigmoid does, and one for each "
     "class is needed. In a factory, make it return torch.cat([-z / 2, z / 2], 1)."
@@ -25,11 +25,14 @@ ONE_LOGIT = (
 
 
 class NearChance(InputError):
-    """The teacher's answers say nothing of the labels."""
+    """An error raised when the teacher's accuracy is barely better than guessing."""
 
 
 def named(network: Network) -> Network:
-    """With a name for every output, where no data gives any."""
+    """Return the network with a name for every output, for a run whose data names no classes.
+
+    ImageNet's outputs get their WordNet ids, and other nameless outputs get numbers.
+    """
     if network.outputs == 1:
         raise InputError(ONE_LOGIT)
     if not (names := [each[0] for each in _aliases(network)]):
@@ -41,9 +44,10 @@ def named(network: Network) -> Network:
 def match_classes(
     network: Network, classes: Sequence[str], keep_all: bool = False, in_order: bool = True
 ) -> Network | None:
-    """The network with its outputs named as the data spells them; None if they do not match.
+    """Return the network with its outputs named as the data's classes, or None if they differ.
 
-    With `in_order`, as many nameless outputs as there are classes are taken to be those.
+    Outputs that are no class of the data are removed, unless `keep_all` is set. If `in_order` is
+    set, nameless outputs that are as many as the classes are assumed to be in the classes' order.
     """
     aliases = _aliases(network)
     rows = _find(classes, aliases)
@@ -58,19 +62,18 @@ def match_classes(
 
 
 def require_classes(teacher: Network, classes: Sequence[str], keep_all: bool) -> Network:
+    """Return the teacher matched to the data's classes. Raise InputError if it cannot be."""
     if matched := match_classes(teacher, classes, keep_all):
         return matched
     if teacher.outputs == 1:
         raise InputError(ONE_LOGIT)
-    # Names from a checkpoint say nothing of data whose labels are numbers, or in another language.
-    in_files = teacher.stated.get("classes") == "files"
-    unmatched = in_files and not any(row is not None for row in _find(classes, _aliases(teacher)))
-    if unmatched and teacher.outputs == len(classes):
-        progress.note(
-            f"The teacher's classes {some(teacher.labels)} were taken for {some(classes)}."
-        )
-        return replace(teacher, labels=tuple(classes))
     rows = _find(classes, _aliases(teacher))
+    # Names from a checkpoint say nothing of data whose labels are numbers, or in another language.
+    unrelated = teacher.stated.get("classes") == "files" and all(row is None for row in rows)
+    if unrelated and teacher.outputs == len(classes):
+        own = some(teacher.labels)
+        progress.note(f"The teacher's classes {own} were taken for {some(classes)}.")
+        return replace(teacher, labels=tuple(classes))
     unknown = [name for name, row in zip(classes, rows, strict=True) if row is None] or classes
     raise InputError(
         f"The teacher has {teacher.outputs} outputs and the data {len(classes)} classes, and no "
@@ -79,23 +82,31 @@ def require_classes(teacher: Network, classes: Sequence[str], keep_all: bool) ->
     )
 
 
-def doubtful_classes(targets: np.ndarray, guesses: np.ndarray) -> set[int]:
+def doubtful_classes(targets: np.ndarray, predictions: np.ndarray) -> set[int]:
     """Return the classes that are wrong on most of their images, as swapped ones would be."""
-    right = np.bincount(targets, targets == guesses)
+    right = np.bincount(targets, targets == predictions)
     return set(np.flatnonzero(2 * right < np.bincount(targets)).tolist())
 
 
 def check_answers(
-    labels: Sequence[str], targets: np.ndarray, guesses: np.ndarray, is_fair_sample: bool = True
+    labels: Sequence[str], targets: np.ndarray, predictions: np.ndarray, is_fair_sample: bool = True
 ) -> None:
-    """Raise InputError if the answers fit another class order, or are near chance."""
+    """Raise InputError if the predictions suggest another class order, or are near chance.
+
+    A cycle of outputs counts as permuted if a sign test favours that by three standard errors. Only
+    this check is made if the images are not a fair sample of the data.
+    """
     confusion = np.zeros((len(labels), len(labels)), dtype=np.int32)
-    np.add.at(confusion, (guesses, targets), 1)
+    np.add.at(confusion, (predictions, targets), 1)
     right, images = int(confusion.trace()), len(targets)
 
     best, own = confusion.max(axis=1), confusion.diagonal()
+    # For each output, this is the true class of most of the images that it is predicted for.
     meaning = np.where(best > own, confusion.argmax(axis=1), np.arange(len(labels)))
-    # Outputs have changed places only on clear evidence: three standard errors of a sign test.
+
+    def mix_ups(outputs: list[int]) -> str:
+        return some(f"{labels[i]} for {labels[meaning[i]]}" for i in outputs if meaning[i] != i)
+
     cycles = list(nx.simple_cycles(nx.DiGraph(enumerate(meaning.tolist()))))
     clear = [c for c in cycles if (best - own)[c].sum() > 3 * np.sqrt((best + own)[c].sum())]
     moved = np.concatenate(cycles)
@@ -103,29 +114,25 @@ def check_answers(
         moved = moved if len(moved) == len(labels) else np.concatenate(clear)
         order = np.arange(len(labels))
         order[moved] = meaning[moved]
-        pairs = (
-            f"{labels[at]} for {labels[order[at]]}" for at in moved.tolist() if order[at] != at
-        )
         classes = shlex.quote(",".join(labels[at] for at in order.tolist()))
         raise InputError(
-            f"The teacher answers {some(pairs)}. It is right on {right} of {images} images, but on "
-            f"{right + (best - own)[moved].sum()} if its outputs are in another order. If that is "
-            f"how it was trained, pass --classes {classes}"
+            f"The teacher answers {mix_ups(moved.tolist())}. It is right on {right} of {images} "
+            f"images, but on {right + (best - own)[moved].sum()} if its outputs are in another "
+            f"order. If that is how it was trained, pass --classes {classes}"
         )
     if not is_fair_sample:
         return
-    # With many classes and few images of each, the whole order cannot be told.
-    strays = (
-        (own == 0) & (best > 1) & (2 * best > confusion.sum(axis=1)) & (confusion.sum(axis=0) > 0)
-    )
-    if best[strays].sum() > STRAY_SHARE * images:
-        pairs = (f"{labels[at]} for {labels[meaning[at]]}" for at in strays.nonzero()[0].tolist())
+    # With many classes and few images of each, only single misplaced outputs can be detected.
+    consistent = (best > 1) & (2 * best > confusion.sum(axis=1))
+    misplaced = np.flatnonzero((own == 0) & consistent & (confusion.sum(axis=0) > 0)).tolist()
+    if best[misplaced].sum() > MAX_MISPLACED_SHARE * images:
         raise InputError(
             f"The teacher is right on {right} of {images} images, and keeps answering "
-            f"{some(pairs)}. Its outputs seem to be in another order. Give that with --classes."
+            f"{mix_ups(misplaced)}. Its outputs seem to be in another order. Give that with "
+            "--classes."
         )
     chance = float(confusion.sum(axis=0) @ confusion.sum(axis=1)) / images**2
-    # Where one class dominates, chance is high, and so no evidence against the teacher.
+    # If one class dominates, even a good teacher is near chance, so the threshold is capped.
     if images >= 30 and right / images <= min(0.6, chance + 0.15 * (1 - chance)):
         raise NearChance(
             f"The teacher is right on only {right} of {images} images, which is near chance."
@@ -133,7 +140,7 @@ def check_answers(
 
 
 def _aliases(network: Network) -> list[list[str]]:
-    """The names that each output goes by."""
+    """Return the names that each output is known by, or an empty list if they are unknown."""
     if network.labels:
         return [[label] for label in network.labels]
     if network.outputs != IMAGENET_CLASSES:
@@ -144,7 +151,10 @@ def _aliases(network: Network) -> list[list[str]]:
 
 
 def _find(classes: Sequence[str], aliases: list[list[str]]) -> list[int | None]:
-    """The output that each class names, exactly or else loosely; None unless there is just one."""
+    """Return the index of the output that each class names, or None where there is not just one.
+
+    An exact match is preferred to one that ignores case and word separators.
+    """
 
     def loose(name: str) -> str:
         return re.sub(r"[\s_-]+", " ", loosely(name))

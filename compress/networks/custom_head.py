@@ -1,4 +1,4 @@
-"""A head of the user's own, such as tutorials put on a stock network, rebuilt from its tensors."""
+"""Rebuilding a custom head, which a user put on a stock network, from a checkpoint's tensors."""
 
 import posixpath
 from collections import OrderedDict
@@ -15,7 +15,7 @@ ACTIVATION = "ReLU"  # This layer type stands for any activation.
 
 
 class HeadActivation(nn.Module):
-    """A checkpoint holds no activations, so this one can be changed after the weights load."""
+    """An activation whose kind can be set after loading, since a checkpoint does not record it."""
 
     kind: Activation = "relu"
 
@@ -27,20 +27,17 @@ class HeadActivation(nn.Module):
 
 
 class CustomHead(BaseModel, frozen=True):
-    """An `nn.Sequential` that takes the place of one module."""
+    """A description of an `nn.Sequential` head that replaces one module of a network."""
 
     replaces: str
     layers: dict[str, tuple[str, dict[str, Any]]]  # by name: the type in torch.nn, its arguments
 
     def build(self) -> nn.Module:
-        layers: OrderedDict[str, nn.Module] = OrderedDict(
-            (name, HeadActivation() if kind == ACTIVATION else LAYERS[kind](**arguments))
-            for name, (kind, arguments) in self.layers.items()
-        )
-        return nn.Sequential(layers).eval()
+        layers = {name: LAYERS[kind](**kwargs) for name, (kind, kwargs) in self.layers.items()}
+        return nn.Sequential(OrderedDict(layers)).eval()
 
     def advice(self, architecture: str) -> str:
-        """Return a factory for the user to check against their training code, and to paste."""
+        """Return a message with a factory for the user to check against their training code."""
         library, _, name = architecture.partition(":")
         calls = {"timm": "timm.create_model", "torchvision": "torchvision.models.get_model"}
         layers = [
@@ -64,13 +61,18 @@ class CustomHead(BaseModel, frozen=True):
         return "\n".join(lines)
 
 
-LAYERS = {kind.__name__: kind for kind in (nn.Flatten, nn.Linear, nn.BatchNorm1d, nn.LayerNorm)}
+LAYERS: dict[str, Any] = {ACTIVATION: HeadActivation}
+LAYERS |= {kind.__name__: kind for kind in (nn.Flatten, nn.Linear, nn.BatchNorm1d, nn.LayerNorm)}
 
 
 def find_custom_head(
     state: Mapping[str, Tensor], module: nn.Module, last_layer: str
 ) -> CustomHead | None:
-    """Return the head that `state` has in place of the module's, if nothing else differs."""
+    """Return the head that `state` has in place of the module's, if nothing else differs.
+
+    A gap in the numbering of the head's layers is a layer with no tensors. The first gap after a
+    Linear is assumed to be its activation.
+    """
     ours, theirs = (
         {(key, tensor.shape) for key, tensor in each.items() if tensor.ndim}
         for each in (module.state_dict(), state)
@@ -97,7 +99,6 @@ def find_custom_head(
     lacks_activation = False
     for at, (name, kind) in enumerate(zip(names, kinds, strict=True)):
         assert kind
-        # A gap in the numbers is a layer with no tensors. The first after a Linear activates it.
         has_gap = int(name) > int(names[at - 1]) + 1 if numbered else kind[0] == "Linear"
         if lacks_activation and has_gap:
             layers[f"before_{name}"], lacks_activation = (ACTIVATION, {}), False
@@ -107,6 +108,7 @@ def find_custom_head(
 
 
 def _layer(tensors: Mapping[str, Tensor]) -> tuple[str, dict[str, Any]] | None:
+    """Infer a layer's type and arguments from its tensors. Return None for an unknown type."""
     match tuple(tensors["weight"].shape) if "weight" in tensors else ():
         case outputs, inputs:
             sizes = {"in_features": inputs, "out_features": outputs}

@@ -8,7 +8,11 @@ from compress.networks.plan import Plan
 
 
 def folded(network: Network) -> Network:
-    """The same function with fewer norms; or the network itself, if it is untrained or objects."""
+    """Return an equivalent network whose BatchNorms are folded into the layers before them.
+
+    The network is returned unchanged if it is untrained, or if folding breaks it or changes its
+    output.
+    """
     pairs = {
         layer.name: layer.norm
         for layer in network.structure.layers

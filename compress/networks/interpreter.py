@@ -1,4 +1,4 @@
-"""An ONNX graph run by PyTorch, so that gradients flow through the very file that ships."""
+"""Running an ONNX graph in PyTorch, so that gradients can flow through the exported model."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -15,12 +15,14 @@ from compress.errors import StageError
 from compress.graph.editing import Graph, Node
 
 Visit = Callable[[str, Tensor], None]
-# These only move the values of their first input about.
-MOVES = {"Slice", "Gather", "Split", "Squeeze", "Unsqueeze", "Expand", "Tile", "Pad"}
-MOVES |= {"SpaceToDepth", "DepthToSpace", "GatherND", "GatherElements"}
+# These operators only rearrange the values of their first input.
+REARRANGING = {"Slice", "Gather", "Split", "Squeeze", "Unsqueeze", "Expand", "Tile", "Pad"}
+REARRANGING |= {"SpaceToDepth", "DepthToSpace", "GatherND", "GatherElements"}
 
 
 class Interpreter(nn.Module):
+    """A module that runs an ONNX graph, one node at a time, with differentiable operators."""
+
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         self.graph = graph
@@ -28,10 +30,11 @@ class Interpreter(nn.Module):
         self._last_use = {name: node for node in graph.nodes for name in node.inputs}
 
     def constants(self) -> dict[str, Tensor]:
+        """Return the graph's constant tensors by name. A subclass may substitute trainable ones."""
         return dict(self._stored)
 
     def forward(self, images: Tensor, visit: Visit | None = None) -> Tensor:
-        """`visit` is shown each tensor as it is made."""
+        """Return the graph's output. Call `visit` with the name and value of each new tensor."""
         values = self.constants() | {self.graph.input: images}
         for node in self.graph.nodes:
             results = self._run(node, [values[name] if name else None for name in node.inputs])
@@ -45,6 +48,11 @@ class Interpreter(nn.Module):
         return values[self.graph.output]
 
     def _run(self, node: Node, operands: list[Any]) -> list[Tensor]:
+        """Return a node's outputs. Raise StageError if a gradient is needed and none is known.
+
+        An operator that is not in OPERATORS takes its values from ONNX's reference implementation,
+        and has a gradient attached afterwards.
+        """
         carries_data = any(each is not None and each.is_floating_point() for each in operands)
         if node.op in OPERATORS and carries_data:
             return [OPERATORS[node.op](*operands, **node.attributes)]
@@ -54,19 +62,19 @@ class Interpreter(nn.Module):
         results = self._reference(node, operands)
         if x is None or not x.requires_grad:
             return results
-        if node.op in MOVES:
-            # Run on positions, the operator shows where each value went; padding comes from 0.
-            places = torch.arange(1, x.numel() + 1, dtype=torch.float64).view(x.shape)
+        if node.op in REARRANGING:
+            # Running the operator on indices shows where each value went. Index 0 is padding.
+            positions = torch.arange(1, x.numel() + 1, dtype=torch.float64).view(x.shape)
             rest = [operands[1], None, *operands[3:]] if node.op == "Pad" else operands[1:]
             slopes = F.pad((x - x.detach()).flatten(), (1, 0))
-            moved = self._reference(node, [places, *rest])
+            moved = self._reference(node, [positions, *rest])
             return [y + slopes[at.long()] for y, at in zip(results, moved, strict=True)]
         if results[0].shape != x.shape:
             raise StageError(f"there is no gradient for its {node.op} operator")
         return [results[0] + (x - x.detach())]  # An unknown activation is taken to have slope 1.
 
     def _reference(self, node: Node, operands: list[Any]) -> list[Tensor]:
-        """By ONNX's own slow implementation, which serves for arithmetic on shapes."""
+        """Run a node in ONNX's reference implementation, which is slow and has no gradients."""
         names = [f"x{at}" if each is not None else "" for at, each in enumerate(operands)]
         feed = {n: each.detach().numpy() for n, each in zip(names, operands, strict=True) if n}
         proto = helper.make_node(node.op, names, node.outputs, **node.attributes)
@@ -75,44 +83,47 @@ class Interpreter(nn.Module):
 
 
 def rounded(x: Tensor) -> Tensor:
-    """In place and unseen by autograd, so the gradient passes straight through."""
+    """Round `x` in place, hidden from autograd, which gives a straight-through gradient."""
     x.data.round_()
     return x
 
 
 def _padded(x: Tensor, pads: Any, value: float = 0) -> tuple[Tensor, Any]:
-    """PyTorch's layers pad only evenly."""
+    """Return the input and the padding to give to a PyTorch layer, for ONNX's `pads`.
+
+    PyTorch's layers only pad symmetrically, so asymmetric padding is applied to the input here.
+    """
     before, after = np.split(np.array(pads or [0] * 2 * (x.ndim - 2)), 2)
     if (before == after).all():
         return x, before.tolist()
     return F.pad(x, np.stack([before, after], 1)[::-1].flatten().tolist(), value=value), 0
 
 
-def _conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, **given: Any) -> Tensor:
-    x, padding = _padded(x, given.get("pads"))
-    strides, dilations = given.get("strides", 1), given.get("dilations", 1)
+def _conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, **attrs: Any) -> Tensor:
+    x, padding = _padded(x, attrs.get("pads"))
+    strides, dilations = attrs.get("strides", 1), attrs.get("dilations", 1)
     conv = getattr(F, f"conv{x.ndim - 2}d")
-    return conv(x, weight, bias, strides, padding, dilations, given.get("group", 1))
+    return conv(x, weight, bias, strides, padding, dilations, attrs.get("group", 1))
 
 
-def _max_pool(x: Tensor, kernel_shape: list[int], **given: Any) -> Tensor:
-    x, padding = _padded(x, given.get("pads"), -torch.inf)
-    strides, dilations = given.get("strides", 1), given.get("dilations", 1)
-    return F.max_pool2d(x, kernel_shape, strides, padding, dilations, bool(given.get("ceil_mode")))
+def _max_pool(x: Tensor, kernel_shape: list[int], **attrs: Any) -> Tensor:
+    x, padding = _padded(x, attrs.get("pads"), -torch.inf)
+    strides, dilations = attrs.get("strides", 1), attrs.get("dilations", 1)
+    return F.max_pool2d(x, kernel_shape, strides, padding, dilations, bool(attrs.get("ceil_mode")))
 
 
-def _average_pool(x: Tensor, kernel_shape: list[int], **given: Any) -> Tensor:
+def _average_pool(x: Tensor, kernel_shape: list[int], **attrs: Any) -> Tensor:
     def pooled(values: Tensor) -> Tensor:
-        values, padding = _padded(values, given.get("pads"))
-        ceil = bool(given.get("ceil_mode"))
-        return F.avg_pool2d(values, kernel_shape, given.get("strides", 1), padding, ceil)
+        values, padding = _padded(values, attrs.get("pads"))
+        ceil = bool(attrs.get("ceil_mode"))
+        return F.avg_pool2d(values, kernel_shape, attrs.get("strides", 1), padding, ceil)
 
-    return pooled(x) / (1 if given.get("count_include_pad") else pooled(torch.ones_like(x[:1, :1])))
+    return pooled(x) / (1 if attrs.get("count_include_pad") else pooled(torch.ones_like(x[:1, :1])))
 
 
-def _gemm(a: Tensor, b: Tensor, c: Tensor | None = None, **given: Any) -> Tensor:
-    product = (a.T if given.get("transA") else a) @ (b.T if given.get("transB") else b)
-    return given.get("alpha", 1) * product + (0 if c is None else given.get("beta", 1) * c)
+def _gemm(a: Tensor, b: Tensor, c: Tensor | None = None, **attrs: Any) -> Tensor:
+    product = (a.T if attrs.get("transA") else a) @ (b.T if attrs.get("transB") else b)
+    return attrs.get("alpha", 1) * product + (0 if c is None else attrs.get("beta", 1) * c)
 
 
 def _reshape(x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:
@@ -120,6 +131,8 @@ def _reshape(x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:
 
 
 def _reduce(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Wrap a PyTorch reduction so that it takes the arguments of an ONNX Reduce operator."""
+
     def operator(x: Tensor, axes: Tensor | None = None, keepdims: int = 1, **_: Any) -> Tensor:
         return function(x, dim=None if axes is None else axes.tolist(), keepdim=bool(keepdims))
 
@@ -127,7 +140,7 @@ def _reduce(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _quantize(x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-    """Less the zero point, which `_dequantize` would only take off again."""
+    """Quantize `x` without adding the zero point, which `_dequantize` would only subtract."""
     return rounded((x / scale).clamp(-int(zero), 255 - int(zero)))
 
 

@@ -1,4 +1,4 @@
-"""A classifier together with all that must travel with its weights."""
+"""A classifier's module, together with its preprocessing, labels and pruning history."""
 
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
@@ -21,31 +21,37 @@ from compress.runtime import step_cache
 from compress.tasks.classification import Classification
 from compress.tasks.task import Task
 
-# Where a part of a contract comes from. An architecture's usual value may not be this model's.
+# This says where a preprocessing setting came from. An architecture's default may not fit a model.
 StatedBy = Literal["flags", "files", "architecture"]
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """Stages never change the network that they are given; they work on a `copy`."""
+    """A PyTorch classifier, and everything that is needed to run, save and rebuild it.
+
+    A stage never modifies the network that it is given; it works on a `copy`. The network's
+    contract is how it must be run: input size, resizing, normalisation, channel order and head
+    activation. `stated` gives the source of each known part of the contract, and the other parts
+    are guesses.
+    """
 
     module: nn.Module  # in eval mode, except inside the training loop
     preprocess: Preprocess
     architecture: str  # the name that builds the unpruned module
     labels: tuple[str, ...] = ()  # empty while the outputs have no names
-    plans: tuple[Plan, ...] = ()  # the cuts made since, in order
-    trained: bool = False  # whether it was loaded with weights that have learnt something
+    plans: tuple[Plan, ...] = ()  # the structural changes made to that module, in order
+    trained: bool = False  # whether it was loaded with trained weights
     blank_head: bool = False  # whether its last layer has yet to be fitted to its features
-    stated: Mapping[str, StatedBy] = field(default_factory=dict)  # The other parts are guesses.
+    stated: Mapping[str, StatedBy] = field(default_factory=dict)
     code: str = ""  # a digest of the user's source files that define it
     credit: str | None = None  # source and licence of published weights
-    layout: torch.memory_format = torch.channels_last  # the faster one, unless the module objects
+    layout: torch.memory_format = torch.channels_last  # the faster layout, if the module allows it
     members: tuple["Network", ...] = ()  # of an ensemble
-    protected: tuple[str, ...] = ()  # modules that keep their place and their channels
+    protected: tuple[str, ...] = ()  # modules that pruning must not remove or narrow
 
     @cached_property
     def identity(self) -> str:
-        """A digest of what it computes, in inference and in training."""
+        """A digest of the network's behaviour in inference and training, for use in cache keys."""
         tensors = (*self.module.state_dict().values(), self.logits(self.example()))
         return step_cache.digest(
             [self.architecture, self.preprocess, self.labels, self.plans, self.protected],
@@ -57,16 +63,17 @@ class Network:
 
     @property
     def lead(self) -> "Network":
-        """The network that students are cut from: itself, or an ensemble's first member."""
+        """The first member of an ensemble, or else the network itself. Students derive from it."""
         return self.members[0] if self.members else self
 
     def protects(self, *modules: str) -> bool:
-        """Whether one of these holds a protected module, or lies within one."""
+        """Return whether any of these modules is, contains or lies within a protected one."""
         pairs = product((f"{name}." for name in modules), (f"{name}." for name in self.protected))
         return any(one.startswith(other) or other.startswith(one) for one, other in pairs)
 
     @cached_property
     def structure(self) -> Structure:
+        """The network's layers, blocks and costs, traced from one forward pass."""
         structure = read_structure(self.module, self.example())
         if graph := self.graph:
             shapes = activation_shapes(graph, lambda: [self.example().numpy()])
@@ -76,7 +83,7 @@ class Network:
 
     @property
     def graph(self) -> Graph | None:
-        """The ONNX graph that it runs, if it is no module of PyTorch's own."""
+        """The ONNX graph that the module runs, or None for an ordinary PyTorch module."""
         return self.module.graph if isinstance(self.module, Interpreter) else None
 
     @property
@@ -89,20 +96,21 @@ class Network:
 
     @property
     def can_answer(self) -> bool:
-        """Whether its outputs mean something as they are."""
+        """True if the network is trained, head included, so that its predictions are usable."""
         return self.trained and not self.blank_head
 
     @property
     def folded(self) -> bool:
+        """True if BatchNorms have been folded into the layers before them."""
         return any(plan.fold for plan in self.plans)
 
     def example(self) -> Tensor:
-        """Two inputs of noise: a batch of one would hide faults along the batch axis."""
+        """Return a fixed batch of two noise images. One image would hide batch-axis faults."""
         shape = 2, self.preprocess.channels, *self.preprocess.size
         return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
     def render(self, views: Views, numbers: Iterable[int]) -> Tensor:
-        """These views as this network's input."""
+        """Return the views with these numbers as a batch, preprocessed for this network."""
         return self.laid_out(views.render(numbers, self.preprocess))
 
     def laid_out(self, images: Tensor) -> Tensor:
@@ -112,17 +120,18 @@ class Network:
         return images if images.stride() == wanted.stride() else wanted.copy_(images)
 
     def copy(self) -> "Network":
+        """Return a copy whose module can be modified without affecting this network."""
         return replace(self, module=deepcopy(self.module))
 
-    def at(self, side: int) -> "Network":
-        """The same weights at another input size."""
-        resized = replace(self, preprocess=self.preprocess.at(side))
+    def at(self, resolution: int) -> "Network":
+        """Return the network with the same weights, set up for another input resolution."""
+        resized = replace(self, preprocess=self.preprocess.at(resolution))
         if resized.preprocess.size != self.preprocess.size and hasattr(self.module, RESIZER):
             return resized.with_plan(Plan(size=resized.preprocess.size))
         return resized
 
     def with_plan(self, plan: Plan) -> "Network":
-        """The network after `plan`. It shares the tensors that the plan leaves whole."""
+        """Return the network with `plan` applied. Unchanged tensors are shared with this one."""
         return replace(self, module=plan.applied_to(self.module), plans=(*self.plans, plan))
 
     @torch.no_grad()
@@ -131,7 +140,7 @@ class Network:
 
 
 def runs(network: Network, layout: torch.memory_format = torch.contiguous_format) -> bool:
-    """Whether a change to a network has left it giving a row of logits for each image."""
+    """Return whether the network runs without error and gives a row of logits for each image."""
     try:
         return len(network.logits(network.example().clone(memory_format=layout))) == 2
     except Exception:  # The user's code can raise anything.

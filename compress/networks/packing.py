@@ -1,4 +1,4 @@
-"""Keeping a stage's network in the cache, as its difference from the one that it was given."""
+"""Serialising a stage's resulting network for the cache, relative to the stage's input."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,17 +8,19 @@ from compress.networks.network import Network
 from compress.networks.plan import Plan
 
 
-def pack(result: Network, given: Network) -> dict[str, Any]:
+def pack(result: Network, base: Network) -> dict[str, Any]:
+    """Return the plans, settings and weights that `unpack` needs to turn `base` into `result`."""
     return {
-        "plans": [plan.model_dump_json() for plan in result.plans[len(given.plans) :]],
+        "plans": [plan.model_dump_json() for plan in result.plans[len(base.plans) :]],
         "preprocess": result.preprocess.model_dump_json(),
         "flags": {"trained": result.trained, "blank_head": result.blank_head},
         "state": result.module.state_dict(),
     }
 
 
-def unpack(packed: dict[str, Any], given: Network) -> Network:
-    network = given
+def unpack(packed: dict[str, Any], base: Network) -> Network:
+    """Rebuild the network that `pack` stored, from the same `base` network."""
+    network = base
     for plan in packed["plans"]:
         network = network.with_plan(Plan.model_validate_json(plan))
     network = network.copy()

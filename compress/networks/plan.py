@@ -1,4 +1,4 @@
-"""A cut as data: which norms and blocks go, and which channels stay."""
+"""Structural changes to a module, such as folding and pruning, described as storable data."""
 
 from collections import OrderedDict
 from copy import deepcopy
@@ -14,13 +14,17 @@ from compress.networks.custom_head import CustomHead, HeadActivation
 from compress.networks.structure import Conv, Weighted
 
 Channelwise = _BatchNorm | nn.PReLU
-RESIZER = "set_input_size"  # With it, timm's transformers resample their position embeddings.
+RESIZER = "set_input_size"  # This method of timm's transformers resamples position embeddings.
 
 
 class Plan(BaseModel, frozen=True):
-    """Channels are listed by module name, as rising positions in the uncut module."""
+    """A set of structural changes that can be saved, and applied again to rebuild a module.
 
-    fold: dict[str, str] = {}  # layers, and the norms that they take over
+    `drop` names the modules to replace by an identity. `inputs` and `outputs` map a module's name
+    to the channels that it keeps, as ascending indices into the unpruned module.
+    """
+
+    fold: dict[str, str] = {}  # from a layer to the BatchNorm that is folded into it
     drop: list[str] = []
     inputs: dict[str, list[int]] = {}
     outputs: dict[str, list[int]] = {}
@@ -28,10 +32,11 @@ class Plan(BaseModel, frozen=True):
     size: tuple[int, int] | None = None  # of the input, for a module that must be told
     head: CustomHead | None = None
     head_activation: Activation | None = None
-    channel_order: ChannelOrder | None = None  # that its first layer reads; it is always fed RGB
+    channel_order: ChannelOrder | None = None  # of the first layer; the input is always RGB
 
     @torch.no_grad()
     def applied_to(self, module: nn.Module) -> nn.Module:
+        """Return a changed copy of the module, which shares its unchanged tensors."""
         module = sharing_tensors(module)
         if self.head:
             module.set_submodule(self.head.replaces, self.head.build())
@@ -48,9 +53,8 @@ class Plan(BaseModel, frozen=True):
             owner, _, attribute = path.rpartition(".")
             setattr(module.get_submodule(owner), attribute, value)
         for name, norm in self.fold.items():
-            module.set_submodule(
-                norm, _fold(module.get_submodule(name), module.get_submodule(norm))
-            )
+            remainder = _fold(module.get_submodule(name), module.get_submodule(norm))
+            module.set_submodule(norm, remainder)
         for block in sorted(self.drop, reverse=True):  # inner before outer
             if isinstance(module.get_submodule(block), Weighted):
                 _out_of_place(module.get_submodule(block.rpartition(".")[0]))
@@ -63,7 +67,7 @@ class Plan(BaseModel, frozen=True):
 
 
 def sharing_tensors(module: nn.Module) -> nn.Module:
-    """A cheap copy whose tensors may be replaced, but not written to."""
+    """Return a copy that shares the module's tensors. Replace them, but never write to them."""
     return deepcopy(module, {id(t): t for t in (*module.parameters(), *module.buffers())})
 
 
@@ -72,18 +76,26 @@ def is_depthwise(layer: nn.Module) -> bool:
 
 
 def _in_its_channel_order(module: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Reverse the input's channels if the module reads BGR. This is a forward pre-hook."""
     return (args[0].flip(1), *args[1:]) if module.reads_bgr else args
 
 
 def _out_of_place(parent: nn.Module) -> None:
-    """With no layer between, one activation would overwrite what another's gradient needs."""
+    """Switch off in-place operation in the children of a module that is losing a layer.
+
+    Two activations may become adjacent, and the second would overwrite what the first needs for its
+    gradient.
+    """
     for part in parent.children():
         if hasattr(part, "inplace"):
             vars(part)["inplace"] = False
 
 
 def _fold(layer: nn.Module, norm: nn.Module) -> nn.Module:
-    """Move the norm into the layer, and give what is left of it: timm's hold an activation."""
+    """Fold the BatchNorm into the layer, and return the module to put in the norm's place.
+
+    The replacement holds the norm's children, because timm's norms include an activation.
+    """
     assert isinstance(layer, Weighted) and isinstance(norm, _BatchNorm)
     assert norm.running_mean is not None and norm.running_var is not None
     statistics = norm.running_mean, norm.running_var, norm.eps
@@ -95,8 +107,8 @@ def _fold(layer: nn.Module, norm: nn.Module) -> nn.Module:
 
 
 def _keep_inputs(layer: nn.Module, kept: Tensor) -> None:
+    """Prune the layer to the input channels in `kept`. Each filter group reads its own share."""
     assert isinstance(layer, Weighted)
-    # Each group of filters sees its own share of the inputs.
     groups = getattr(layer, "groups", 1)
     columns = kept.view(groups, -1) % layer.weight.shape[1]
     parts = zip(layer.weight.chunk(groups), columns, strict=True)
@@ -105,6 +117,7 @@ def _keep_inputs(layer: nn.Module, kept: Tensor) -> None:
 
 
 def _keep_outputs(layer: nn.Module, kept: Tensor) -> None:
+    """Prune a layer, norm or PReLU to the output channels in `kept`."""
     sizes = ["out_features", "out_channels", "num_features", "num_parameters"]
     if is_depthwise(layer):
         sizes += ["in_channels", "groups"]

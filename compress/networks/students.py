@@ -1,4 +1,4 @@
-"""Making another network fit to be a teacher's student."""
+"""Loading a network as a student, with the teacher's classes and framing."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,20 +19,24 @@ from compress.networks.network import Network, runs
 def load_student(
     name: str, teacher: Network, weights: Path | None = None, pretrained: bool = True, seed: int = 0
 ) -> Network:
-    """A new network sees pictures framed as the teacher's are, and no larger."""
+    """Load the named network, and give it the teacher's classes.
+
+    A network with no labels or weights of the user's takes the teacher's resizing and cropping, at
+    a resolution no higher than the teacher's.
+    """
     torch.manual_seed(seed)  # Its random weights must not depend on what was built before it.
     student = load(name, ModelOptions(weights=weights), pretrained)
     if not (student.labels or weights):
-        side = min(*student.preprocess.size, *teacher.preprocess.size)
-        framing = teacher.preprocess.at(side).model_dump(include={"resize", "size"})
-        reframed = replace(
-            student.at(side), preprocess=student.preprocess.model_copy(update=framing)
-        )
-        student = reframed if runs(reframed) else student  # Some take one size only.
+        resolution = min(*student.preprocess.size, *teacher.preprocess.size)
+        framing = teacher.preprocess.at(resolution).model_dump(include={"resize", "size"})
+        preprocess = student.preprocess.model_copy(update=framing)
+        reframed = replace(student.at(resolution), preprocess=preprocess)
+        student = reframed if runs(reframed) else student  # Some run at only one size.
     return with_labels(student, teacher.labels)
 
 
 def named_student(recipe: Recipe, name: str, teacher: Network) -> Network:
+    """Load `name` as a trainable student, with the recipe's weights and protected modules."""
     given = recipe.student_weights, recipe.pretrained, recipe.seed
     return protected(trainable(load_student(name, teacher, *given)), recipe.protect)
 
@@ -46,6 +50,7 @@ def starting_student(recipe: Recipe, teacher: Network) -> Network:
 
 
 def load_assistant(recipe: Recipe, teacher: Network) -> Network | None:
+    """Load the recipe's assistant, if any. Raise InputError if it lacks the teacher's classes."""
     assistant = load_student(recipe.assistant, teacher) if recipe.assistant else None
     if assistant and not assistant.can_answer:
         raise InputError(
@@ -56,6 +61,7 @@ def load_assistant(recipe: Recipe, teacher: Network) -> Network | None:
 
 
 def trainable(network: Network) -> Network:
+    """Return the network unchanged. Raise InputError if it is an ONNX graph."""
     if network.graph:
         raise InputError(
             f"{network.architecture} is an ONNX file, which cannot be pruned or trained. "
@@ -65,7 +71,7 @@ def trainable(network: Network) -> Network:
 
 
 def with_labels(network: Network, labels: Sequence[str]) -> Network:
-    """The network with exactly these outputs: its own if it has them, or else a new head."""
+    """Return the network with exactly these classes, from its own head or from one to be fitted."""
     # Published weights know their own classes, however many the data has.
     in_order = not network.credit
     matched = match_classes(network, labels, in_order=in_order) if network.can_answer else None
@@ -77,7 +83,10 @@ def with_labels(network: Network, labels: Sequence[str]) -> Network:
 
 
 def protected(network: Network, patterns: Sequence[str]) -> Network:
-    """The network with these modules, named or matched by `*`, safe from any cut."""
+    """Return the network with the modules that match these glob patterns protected from pruning.
+
+    Raise InputError if a pattern matches no module.
+    """
     modules = [name for name, _ in network.module.named_modules() if name]
     for pattern in patterns:
         if not matching(modules, pattern):
@@ -85,6 +94,5 @@ def protected(network: Network, patterns: Sequence[str]) -> Network:
                 f"protect: {network.architecture} has no module {pattern!r}; `edge-compress "
                 f"inspect` lists its layers.{did_you_mean(pattern, modules)}"
             )
-    return replace(
-        network, protected=tuple(n for each in patterns for n in matching(modules, each))
-    )
+    names = [name for pattern in patterns for name in matching(modules, pattern)]
+    return replace(network, protected=tuple(names))

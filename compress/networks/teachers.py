@@ -13,16 +13,16 @@ from compress.networks.loading.load import load
 from compress.networks.network import Network
 from compress.runtime import progress
 
-ALIKE_IMAGES = 64
-FAR_ABOVE = 10  # points of accuracy
+MIN_IDENTICAL_PREDICTIONS = 64
+SUSPICIOUS_GAP = 10  # points of accuracy
 
 
 class WeakTeacher(InputError):
-    """A student beats the teacher by so much that the teacher is probably being run wrongly."""
+    """An error raised when a student is so far ahead that the teacher is probably run wrongly."""
 
 
 def load_teacher(recipe: Recipe, data: Data) -> Network:
-    """Return the teacher with its contract settled, and its outputs named as the data's classes."""
+    """Return the teacher, with its preprocessing checked and its outputs matched to the data."""
     members = []
     for name, weights in recipe.teachers:
         network = load(name, recipe.model_copy(update={"weights": weights}))
@@ -41,15 +41,15 @@ def load_teacher(recipe: Recipe, data: Data) -> Network:
 
 
 def check_lead(teacher: Network, teacher_top1: float, student_top1: float, doubt: float) -> None:
-    """Raise WeakTeacher if a student is far above it, by more than `doubt` points of chance.
+    """Raise WeakTeacher if a student is far more accurate than the teacher.
 
-    A budget on the drop would then allow the student to be made as weak as the teacher.
+    A budget on the drop would then allow the student to be made as weak as the teacher. `doubt` is
+    the gap, in points, that sampling noise could explain. A teacher whose files state its whole
+    contract is trusted.
     """
     members = teacher.members or (teacher,)
-    is_certain = all(
-        m.stated.get(part) == "files" for m in members for part in Contract.of(m).parts
-    )
-    if student_top1 - teacher_top1 >= max(FAR_ABOVE, doubt) and not is_certain:
+    is_known = all(m.stated.get(part) == "files" for m in members for part in Contract.of(m).parts)
+    if student_top1 - teacher_top1 >= max(SUSPICIOUS_GAP, doubt) and not is_known:
         raise WeakTeacher(
             f"A barely trained student is right on {student_top1:.0f}% of the val images, and the "
             f"teacher on only {teacher_top1:.0f}%. Check that it was trained with "
@@ -59,10 +59,13 @@ def check_lead(teacher: Network, teacher_top1: float, student_top1: float, doubt
 
 
 def check_guesses(names: list[str]) -> None:
-    """Raise InputError if the teacher gives every image one answer, as a misused one may."""
+    """Raise InputError if the teacher predicts one class for every image of a large sample.
+
+    Add a note if it predicts one class for more than 90% of them.
+    """
     ((name, count),) = Counter(names).most_common(1)
     problem = f"The teacher answers {name} for {count} of {len(names)} images"
-    if count == len(names) >= ALIKE_IMAGES:
+    if count == len(names) >= MIN_IDENTICAL_PREDICTIONS:
         raise InputError(
             f"{problem}, so a student could learn nothing else. Check its --weights, and state its "
             "--input-size, --mean and --std."

@@ -1,4 +1,4 @@
-"""Watching the tensor operations of an unmodified module, in the order that they run."""
+"""Tracing the tensor operations of an unmodified module, in the order that they run."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,6 +15,8 @@ INPUT = 0  # the step of the network's input
 
 @dataclass(frozen=True)
 class Invocation:
+    """One call of a torch function, with its arguments and result."""
+
     step: int  # counted from 1; the same in every forward pass
     function: Callable[..., Any]
     args: tuple[Any, ...]
@@ -23,7 +25,7 @@ class Invocation:
 
 
 class Tap(TorchFunctionMode):
-    """Shows `visit` every torch function that has just returned tensors."""
+    """A context in which `visit` is called after every torch function that returns tensors."""
 
     def __init__(self, visit: Callable[[Invocation], None]) -> None:
         super().__init__()
@@ -44,7 +46,11 @@ class Tap(TorchFunctionMode):
 def hooked(
     module: nn.Module, names: Iterable[str], hook: Callable[..., Any], before: bool = False
 ) -> Iterator[None]:
-    """A forward hook on each of these parts, which is given the part's name first."""
+    """Attach `hook` to the named submodules for the duration of the context.
+
+    The hook receives the submodule's name before its usual arguments. It is a forward hook, or a
+    forward pre-hook if `before` is set.
+    """
     with ExitStack() as hooks:
         for name in names:
             part = module.get_submodule(name)
@@ -54,6 +60,7 @@ def hooked(
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
+    """Yield every tensor in a value that may nest lists, tuples and dicts."""
     if isinstance(value, Tensor):
         yield value
     elif isinstance(value, list | tuple | dict):
@@ -85,6 +92,8 @@ class Call:
 
 @dataclass
 class Trace:
+    """The operations and module calls of one forward pass."""
+
     operations: dict[int, Operation]
     calls: list[Call]  # in the order that they returned, so inner before outer
     output: Any
@@ -92,6 +101,7 @@ class Trace:
 
 
 def trace(module: nn.Module, example: Tensor) -> Trace:
+    """Run the module on `example`, and record every operation that depends on the input."""
     owners = {
         id(tensor): name
         for name, part in module.named_modules()
@@ -99,7 +109,7 @@ def trace(module: nn.Module, example: Tensor) -> Trace:
     }
     operations = {INPUT: Operation(INPUT, "input", [], tuple(example.shape), None)}
     made_by = {id(example): INPUT}
-    alive = []  # A freed tensor's id would be used again.
+    alive = []  # Results are held here, because a freed tensor's id could be reused.
     sizes: dict[int, int] = {}
     calls: list[Call] = []
     entered: list[tuple[int | None, int]] = []
@@ -110,9 +120,8 @@ def trace(module: nn.Module, example: Tensor) -> Trace:
         sizes.update({id(t): t.numel() for t in operands if isinstance(t, nn.Parameter)})
         inputs = [made_by[id(tensor)] for tensor in operands if id(tensor) in made_by]
         kind = getattr(call.function, "__name__", "").strip("_").replace("iadd", "add")
-        if not inputs or (
-            call.result is operands[0] and kind.startswith(("dropout", "contiguous"))
-        ):
+        may_be_no_op = kind.startswith(("dropout", "contiguous"))
+        if not inputs or (may_be_no_op and call.result is operands[0]):
             return
         owner = next((owners[id(t)] for t in operands if id(t) in owners), None)
         operations[call.step] = Operation(call.step, kind, inputs, tuple(results[0].shape), owner)
@@ -122,20 +131,17 @@ def trace(module: nn.Module, example: Tensor) -> Trace:
         alive.extend(results)
 
     tap = Tap(record)
-    names = {part: name for name, part in module.named_modules()}
+    names = [name for name, _ in module.named_modules()]
 
-    def enter(part: nn.Module, args: tuple[Any, ...]) -> None:
+    def enter(name: str, part: nn.Module, args: tuple[Any, ...]) -> None:
         entered.append((made_by.get(id(args[0])) if args else None, tap.steps + 1))
 
-    def leave(part: nn.Module, args: Any, output: Any) -> None:
+    def leave(name: str, part: nn.Module, args: Any, output: Any) -> None:
         source, first = entered.pop()
         if source is not None and id(output) in made_by:
-            calls.append(Call(names[part], source, made_by[id(output)], first))
+            calls.append(Call(name, source, made_by[id(output)], first))
 
-    with ExitStack() as hooks:
-        for part in names:
-            hooks.enter_context(part.register_forward_pre_hook(enter))
-            hooks.enter_context(part.register_forward_hook(leave))
-        with torch.no_grad(), tap:
-            output = module(example)
+    entering, leaving = hooked(module, names, enter, before=True), hooked(module, names, leave)
+    with entering, leaving, torch.no_grad(), tap:
+        output = module(example)
     return Trace(operations, calls, output, sum(sizes.values()))

@@ -1,4 +1,4 @@
-"""From a model's name to a module and the preprocessing that it expects."""
+"""Building a module, and the preprocessing that it expects, from a model's name."""
 
 import json
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ from compress.networks.loading.user_code import code_digest, from_factory, regis
 from compress.networks.network import Network, StatedBy
 from compress.runtime import progress
 
-# The part of a contract that each key of a `pretrained_cfg` states.
+# This gives the part of a contract that each key of a `pretrained_cfg` states.
 CONFIG_KEYS = {key: key for key in ("input_size", "interpolation", "mean", "std")}
 CONFIG_KEYS |= {"crop_pct": "resize", "crop_mode": "resize"}
 # timm and torchvision build these one way with published weights, and another way without.
@@ -36,46 +36,50 @@ AS_PUBLISHED: dict[str, dict[str, Any]] = {
 
 
 def build(name: str, pretrained: bool, channels: int | None = None) -> Network:
+    """Build the network that `name` refers to. Raise InputError if it names no model.
+
+    `pretrained` asks for published weights. `channels` is the number of input channels, for the
+    architectures that can be built with any number.
+    """
     file = Path(name).expanduser()
     if name.lower().endswith(".onnx"):
         return from_onnx(file.resolve())
     if program_kind(file):
-        return _users_own(read_program(file), str(file.resolve()), trained=True)
-    origin, _, item = name.partition(":") if name.startswith("hf:") else name.rpartition(":")
-    if not origin or not item:
+        return _user_network(read_program(file), str(file.resolve()), trained=True)
+    source, _, item = name.partition(":") if name.startswith("hf:") else name.rpartition(":")
+    if not source or not item:
         hint = f" Did you mean 'timm:{name}'?" if timm.is_model(name) else ""
         raise InputError(f"{name!r} is not a model. Name one as {MODEL_FORMS}.{hint}")
-    if origin == "timm":
+    if source == "timm":
         return _timm(item, pretrained, channels or 3)
-    if origin == "torchvision":
+    if source == "torchvision":
         return _torchvision(item, pretrained)
-    if origin == "builtin":
+    if source == "builtin":
         return _builtin(item, channels or 3)
-    if origin == "hf":
+    if source == "hf":
         return from_transformers(item, pretrained)
-    if origin == "python":
+    if source == "python":
         module, trained = registered_module(item)
-        return _users_own(module, name, trained and pretrained)
-    origin = str(Path(origin).expanduser().resolve()) if origin.endswith(".py") else origin
-    module, trained = from_factory(origin, item)
-    return _users_own(module, f"{origin}:{item}", trained)
+        return _user_network(module, name, trained and pretrained)
+    source = str(Path(source).expanduser().resolve()) if source.endswith(".py") else source
+    module, trained = from_factory(source, item)
+    return _user_network(module, f"{source}:{item}", trained)
 
 
-def _users_own(module: nn.Module, name: str, trained: bool) -> Network:
+def _user_network(module: nn.Module, name: str, trained: bool) -> Network:
+    """Wrap a user's module, with the preprocessing in its `pretrained_cfg` or else ImageNet's."""
     first = next((each for each in module.parameters() if each.ndim == 4), None)
     channels = 1 if first is not None and first.shape[1] == 1 else 3
     config = getattr(module, "pretrained_cfg", {})
     # timm's own config describes the architecture, and not how the user went on to train it.
-    stated: Mapping[str, StatedBy] = (
-        everything("architecture")
-        if "architecture" in config
-        else {CONFIG_KEYS[key]: "files" for key in config.keys() & CONFIG_KEYS}
-    )
+    stated: Mapping[str, StatedBy] = everything("architecture")
+    if "architecture" not in config:
+        stated = {CONFIG_KEYS[key]: "files" for key in config.keys() & CONFIG_KEYS}
     if not is_program(module):
         module.register_forward_hook(one_row_an_image)
         module.float().eval()
     code = code_digest(module, name.rpartition(":")[0])
-    preprocess = _described(config, channels)
+    preprocess = _preprocess_from(config, channels)
     return Network(module, preprocess, name, trained=trained, stated=stated, code=code)
 
 
@@ -92,12 +96,11 @@ def _timm(name: str, pretrained: bool, channels: int) -> Network:
             raise InputError(
                 f"timm:{name} has no published weights. Pass your own, or --no-pretrained."
             )
-        credit = (
-            f"{published.hf_hub_id or published.url} (licence: {published.license or 'not stated'})"
-        )
+        licence = published.license or "not stated"
+        credit = f"{published.hf_hub_id or published.url} (licence: {licence})"
     options = {"pretrained": pretrained, **AS_PUBLISHED.get(name.partition(".")[0], {})}
     module = _fetch(timm.create_model, name, credit, in_chans=channels, **options)
-    return _stock(module, _described(module.pretrained_cfg, channels), f"timm:{name}", credit)
+    return _stock(module, _preprocess_from(module.pretrained_cfg, channels), f"timm:{name}", credit)
 
 
 def _torchvision(name: str, pretrained: bool) -> Network:
@@ -121,13 +124,13 @@ def _torchvision(name: str, pretrained: bool) -> Network:
 
 def _stock(module: nn.Module, preprocess: Preprocess, name: str, credit: str | None) -> Network:
     """Return a library's network, whose preprocessing is certain only for published weights."""
-    stated = everything("files" if credit else "architecture")
-    return Network(
-        module.eval(), preprocess, name, trained=bool(credit), credit=credit, stated=stated
-    )
+    trained = bool(credit)
+    stated = everything("files" if trained else "architecture")
+    return Network(module.eval(), preprocess, name, trained=trained, credit=credit, stated=stated)
 
 
 def _fetch(create: Any, name: str, credit: str | None, **options: Any) -> Any:
+    """Call `create`. If `credit` names weights to download, raise DownloadError on any failure."""
     if not credit:
         return create(name, **options)
     progress.say(f"Loading {credit}; it is downloaded on first use.")
@@ -144,41 +147,41 @@ def _builtin(name: str, channels: int) -> Network:
     known = import_module("compress.models").ARCHITECTURES
     if name not in known:
         raise InputError(f"There is no builtin:{name}. The built-in models: {', '.join(known)}.")
-    preprocess = _described({"input_size": (32, 32), "crop_pct": 1}, channels)
+    preprocess = _preprocess_from({"input_size": (32, 32), "crop_pct": 1}, channels)
     return _stock(known[name](channels), preprocess, f"builtin:{name}", None)
 
 
 def from_onnx(file: Path) -> Network:
+    """Load an ONNX file as a network, with the preprocessing and labels in its metadata."""
     graph, metadata = read_onnx(file)
     _, channels, *size = graph.input_shape
     module = Interpreter(graph).eval()
     if graph.shell.producer_name == "edge-compress" and metadata.keys() >= {"labels", "preprocess"}:
         preprocess = Preprocess.model_validate_json(metadata["preprocess"])
-        labels = tuple(json.loads(metadata["labels"]))
-        return Network(
-            module, preprocess, str(file), labels, trained=True, stated=everything("files")
-        )
+        labels, stated = tuple(json.loads(metadata["labels"])), everything("files")
+        return Network(module, preprocess, str(file), labels, trained=True, stated=stated)
 
-    guessed = _described({"input_size": size} if all(size) else {}, channels or 3)
+    fixed_size = {"input_size": size} if all(size) else {}
+    guessed = _preprocess_from(fixed_size, channels or 3)
     network = Network(module, guessed, str(file), trained=True)
-    values = stated_in(metadata) | ({"input_size": size} if all(size) else {})
+    values = stated_in(metadata) | fixed_size
     if "ultralytics" in f"{metadata.get('author')} {metadata.get('description')}".lower():
-        # Its classifiers take the centre square in 0..1, and do not say so.
-        side, count = max(values.get("input_size", guessed.size)), guessed.channels
-        habits = {"resize": [side], "interpolation": "bilinear", "channel_order": "rgb"}
-        values = habits | {"mean": [0] * count, "std": [1] * count} | values
+        # Ultralytics classifiers take the centre square in 0..1, but their metadata omits that.
+        resolution, count = max(values.get("input_size", guessed.size)), guessed.channels
+        defaults = {"resize": [resolution], "interpolation": "bilinear", "channel_order": "rgb"}
+        values = defaults | {"mean": [0] * count, "std": [1] * count} | values
     return as_stated(network, values, "files")
 
 
-def _described(config: dict[str, Any], channels: int) -> Preprocess:
-    """Preprocessing from a config in timm's form, with ImageNet's habits where it is silent."""
+def _preprocess_from(config: dict[str, Any], channels: int) -> Preprocess:
+    """Return the preprocessing in a timm-style config, with ImageNet's defaults for the rest."""
     height, width = config.get("input_size", (224, 224))[-2:]
-    resize = tuple(int(side / min(1, config.get("crop_pct", 0.875))) for side in (height, width))
-    keeps_aspect = height == width and config.get("crop_mode") != "squash"
+    crop_share = min(1, config.get("crop_pct", 0.875))
+    resize: int | tuple[int, int] = int(height / crop_share), int(width / crop_share)
+    if height == width and config.get("crop_mode") != "squash":
+        resize = int(height / crop_share)
     stated = {key: config[key] for key in ("interpolation", "mean", "std") if key in config}
-    preprocess = Preprocess.model_validate(
-        {"resize": resize[0] if keeps_aspect else resize, "size": (height, width), **stated}
-    )
+    preprocess = Preprocess.model_validate({"resize": resize, "size": (height, width), **stated})
     if channels == preprocess.channels:
         return preprocess
     averages = {key: (round(sum(getattr(preprocess, key)) / 3, 4),) for key in ("mean", "std")}

@@ -28,12 +28,14 @@ DAMAGED = pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, Looku
 
 
 class Checkpoint(NamedTuple):
+    """A checkpoint's state dict, and the settings that were saved with it."""
+
     state: State
     settings: Mapping[str, Any]  # whatever was saved beside the weights
 
 
-class _Inert:
-    """It stands in for any class or function that a checkpoint names, so none of them is run."""
+class _Placeholder:
+    """A harmless substitute for any class or function that a checkpoint names."""
 
     attributes: Any = None
 
@@ -45,6 +47,10 @@ class _Inert:
 
 
 def read_checkpoint(file: Path) -> Checkpoint:
+    """Read the weights and settings in a file, without running any code that it names.
+
+    Raise InputError if the file is missing or damaged, or holds no state dict.
+    """
     if not file.is_file():
         raise InputError(f"There is no weights file {file}.")
     if kind := program_kind(file):
@@ -57,22 +63,21 @@ def read_checkpoint(file: Path) -> Checkpoint:
         "a whole model that you trust, save its weights alone: "
         "torch.save(model.state_dict(), 'weights.pt')"
     )
+    read = _read_safetensors if file.suffix.lower() == ".safetensors" else _unpickle
     try:
-        saved = (
-            _read_safetensors(file) if file.suffix.lower() == ".safetensors" else _unpickle(file)
-        )
+        saved = read(file)
     except (*DAMAGED, ValueError, TypeError) as error:
         raise whole_model from error
     settings: dict[str, Any] = {}
     while isinstance(saved, Mapping):
         if saved and all(isinstance(value, Tensor) for value in saved.values()):
             return Checkpoint(without_masks(saved), settings)
-        key = next((key for key in CONTAINERS if isinstance(saved.get(key), Mapping | _Inert)), "")
+        key = next((k for k in CONTAINERS if isinstance(saved.get(k), Mapping | _Placeholder)), "")
         if key in AVERAGED:
             progress.note(f"The averaged weights in {file.name}, `{key}`, were used.")
         settings |= {name: _plain(value) for name, value in saved.items() if name not in CONTAINERS}
         saved = saved.get(key)
-    if isinstance(saved, _Inert):
+    if isinstance(saved, _Placeholder):
         raise whole_model
     raise InputError(f"{file} holds no state dict, at its top or under {some(CONTAINERS, 9)}.")
 
@@ -87,8 +92,8 @@ def without_masks(state: Mapping[str, Tensor]) -> State:
 
 
 def _plain(setting: Any) -> Any:
-    """Return a namespace of settings as a dict."""
-    if isinstance(setting, _Inert):
+    """Return a namespace of settings as a dict, and any other value unchanged."""
+    if isinstance(setting, _Placeholder):
         return setting.attributes
     return vars(setting) if isinstance(setting, Namespace) else setting
 
@@ -99,20 +104,23 @@ def _read_safetensors(file: Path) -> dict[str, Any]:
 
 
 def _unpickle(file: Path) -> Any:
-    """Settings beside the weights, such as Lightning's, come back as blanks."""
+    """Load a pickled checkpoint safely, with placeholders for objects of unknown classes."""
     serialization = torch.serialization
     named = serialization.get_unsafe_globals_in_checkpoint(file) if zipfile.is_zipfile(file) else []
-    blanks: list[Any] = [(_blank(name), name) for name in named]
-    with serialization.safe_globals(blanks or [Namespace]):
+    placeholders: list[Any] = [(_placeholder_class(name), name) for name in named]
+    with serialization.safe_globals(placeholders or [Namespace]):
         return torch.load(file, map_location="cpu", weights_only=True)
 
 
-def _blank(name: str) -> type:
-    """PyTorch fills only its own kinds of dict, so a mapping must come back as one of those."""
-    members: dict[str, Any] = (
-        {"__new__": lambda *_: OrderedDict()} if name.lower().endswith("dict") else {}
-    )
-    return type(name, (_Inert,), members)
+def _placeholder_class(name: str) -> type:
+    """Return a harmless class to unpickle in place of the named one.
+
+    PyTorch's safe loader fills only the dict types that it knows, so a mapping class is made to
+    construct an OrderedDict.
+    """
+    is_mapping = name.lower().endswith("dict")
+    members: dict[str, Any] = {"__new__": lambda *_: OrderedDict()} if is_mapping else {}
+    return type(name, (_Placeholder,), members)
 
 
 def unwrap(state: State, module: nn.Module) -> State:
@@ -122,37 +130,43 @@ def unwrap(state: State, module: nn.Module) -> State:
     first = next(iter(expected), "")
     prefixes = [key.removesuffix(first) for key in state if f".{key}".endswith(f".{first}")]
     for prefix in sorted(prefixes, key=len):
-        # A loss's weights may lie outside the model. Another layer's would be part of the answer.
+        # A vector outside the prefix may be a loss's class weights, but a matrix is a layer.
         outside = [tensor for key, tensor in state.items() if not key.startswith(prefix)]
         if all(tensor.ndim <= 1 for tensor in outside):
             return {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
     return state
 
 
-def load_strictly(module: nn.Module, state: State, origin: Path, used: set[str]) -> None:
-    """An auxiliary head need not fit, unless it is among the modules that inference `used`."""
+def load_strictly(module: nn.Module, state: State, file: Path, used: set[str]) -> None:
+    """Load `state` into the module. Raise InputError if a tensor is missing, extra or invalid.
+
+    BatchNorm's counters need not match. Nor need an auxiliary head, unless it contains one of the
+    `used` layers, which are those that run in inference.
+    """
     heads = {head[0] for key in (*state, *module.state_dict()) if (head := AUXILIARY.match(key))}
-    idle = tuple(each for each in heads if not any(f"{name}.".startswith(each) for name in used))
+    unused = tuple(each for each in heads if not any(f"{name}.".startswith(each) for name in used))
     expected = module.state_dict()
 
-    def is_idle(key: str) -> bool:
+    def is_ignored(key: str) -> bool:
         fits = key in expected and key in state and state[key].shape == expected[key].shape
-        return not fits and (key.endswith("num_batches_tracked") or key.startswith(idle))
+        return not fits and (key.endswith("num_batches_tracked") or key.startswith(unused))
 
-    state = {key: tensor for key, tensor in state.items() if not is_idle(key)}
-    state |= {key: tensor for key, tensor in expected.items() if is_idle(key)}
-    faults = {
+    state = {key: tensor for key, tensor in state.items() if not is_ignored(key)}
+    state |= {key: tensor for key, tensor in expected.items() if is_ignored(key)}
+    problems = {
         "missing": [key for key in expected if key not in state],
         "unexpected": [key for key in state if key not in expected],
         "wrong shape": [k for k in state if k in expected and state[k].shape != expected[k].shape],
         "not finite": [key for key, tensor in state.items() if not tensor.isfinite().all()],
     }
-    if any(faults.values()):
-        found = "".join(f"\n  {fault}: {some(keys)}" for fault, keys in faults.items() if keys)
+    if any(problems.values()):
+        found = "".join(
+            f"\n  {problem}: {some(keys)}" for problem, keys in problems.items() if keys
+        )
         raise InputError(
-            f"The weights in {origin} do not fit the model:{found}\n"
+            f"The weights in {file} do not fit the model:{found}\n"
             "Name the architecture that they were saved from. If you changed it, build it in a "
             "factory, and pass that as net.py:make."
         )
-    expected.update(state)  # This mapping carries the layers' versions, which some insist on.
+    expected.update(state)  # This mapping carries the layers' versions, which some require.
     module.load_state_dict(expected)

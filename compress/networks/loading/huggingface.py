@@ -14,6 +14,7 @@ from compress.runtime import progress
 
 
 def from_transformers(name: str, pretrained: bool) -> Network:
+    """Load a classifier from a Hugging Face id or a local folder, without running remote code."""
     try:
         import transformers
     except ImportError:
@@ -40,9 +41,8 @@ def from_transformers(name: str, pretrained: bool) -> Network:
         raise DownloadError(f"Cannot load hf:{name}: {error}") from error
     # A backbone loads with a random head, and transformers only warns.
     blank = any("num_batches_tracked" not in key for key in found.get("missing_keys", ()))
-    credit = (
-        f"{name} on Hugging Face (licence: see its card)" if pretrained and not is_local else None
-    )
+    is_published = pretrained and not is_local
+    credit = f"{name} on Hugging Face (licence: see its card)" if is_published else None
     module.register_forward_hook(one_row_an_image)
     contract = measured_contract(
         lambda picture: processor(picture, return_tensors="pt")["pixel_values"][0].numpy()
@@ -61,7 +61,10 @@ def from_transformers(name: str, pretrained: bool) -> Network:
 
 
 def _labels(module: nn.Module) -> tuple[str, ...]:
-    """None if they are placeholders, or ImageNet's, which go by more names than these."""
+    """Return the config's class names, or an empty tuple for placeholders and ImageNet's.
+
+    ImageNet's classes are left nameless so that they can be matched by any of their synonyms.
+    """
     config: Any = module.config
     names = tuple(config.id2label[index] for index in range(config.num_labels))
     return () if names[0] in ("LABEL_0", "tench, Tinca tinca") else names

@@ -1,4 +1,4 @@
-"""From what the user names to a network with its weights, as its files and flags describe it."""
+"""Loading a named model with its weights, as its files and the user's flags describe it."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from compress.config.model import ModelOptions
 from compress.errors import InputError
@@ -14,13 +14,7 @@ from compress.networks.contract.parts import Contract, as_stated, everything
 from compress.networks.custom_head import find_custom_head
 from compress.networks.head import head_name, with_new_head
 from compress.networks.loading.architectures import build
-from compress.networks.loading.checkpoint import (
-    Checkpoint,
-    State,
-    load_strictly,
-    read_checkpoint,
-    unwrap,
-)
+from compress.networks.loading.checkpoint import Checkpoint, load_strictly, read_checkpoint, unwrap
 from compress.networks.loading.outputs import giving_logits
 from compress.networks.loading.running import as_graph, runnable
 from compress.networks.loading.saved import WEIGHTS, SavedNetwork, fingerprint, read_description
@@ -31,7 +25,11 @@ from compress.runtime import progress
 
 
 def load(name: str, options: ModelOptions, pretrained: bool = True) -> Network:
-    """Return the named model, giving logits, with all that is stated of its contract applied."""
+    """Return the named model, with its weights loaded and any final activation removed.
+
+    Preprocessing and class names come from `options` first, then from the model's files, and last
+    from the architecture's defaults.
+    """
     flags = options.model_dump(include={*Contract.model_fields, "classes"}, exclude_none=True)
     flags |= {"input_size": options.input_size} if options.input_size else {}
     checkpoint = read_checkpoint(options.weights) if options.weights else None
@@ -70,10 +68,11 @@ def load(name: str, options: ModelOptions, pretrained: bool = True) -> Network:
 
 
 def _stated_by(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Return the model options that a checkpoint's settings state."""
     stated = stated_in(checkpoint.settings)
     # Some tutorials save the width of the head's input under the name `input_size`.
     widths = {tensor.shape[1] for tensor in checkpoint.state.values() if tensor.ndim == 2}
-    if any(side in widths and side >= 512 for side in stated.get("input_size", ())):
+    if any(size in widths and size >= 512 for size in stated.get("input_size", ())):
         del stated["input_size"]
     return stated
 
@@ -86,6 +85,7 @@ def _channels_in(checkpoint: Checkpoint | None) -> int | None:
 
 
 def _note_overruled(in_files: dict[str, Any], flags: dict[str, Any], network: Network) -> None:
+    """Add a note if the user's flags override different values in the checkpoint."""
     contract = Contract.of(network)
     parts = {key: in_files[key] for key in in_files.keys() & flags.keys() & set(contract.parts)}
     saved = contract.updated(parts)
@@ -96,7 +96,7 @@ def _note_overruled(in_files: dict[str, Any], flags: dict[str, Any], network: Ne
         )
 
 
-def _with_head_of(state: State, network: Network) -> Network:
+def _with_head_of(state: dict[str, Tensor], network: Network) -> Network:
     """Return the network with a last layer, or a whole head, that fits the checkpoint's."""
     if not (name := head_name(network)):
         return network
@@ -110,7 +110,8 @@ def _with_head_of(state: State, network: Network) -> Network:
     return with_new_head(network, len(state[f"{name}.weight"])) if resized else network
 
 
-def _only_resized(state: State, network: Network, head: str) -> bool:
+def _only_resized(state: dict[str, Tensor], network: Network, head: str) -> bool:
+    """Return whether `state` has all the network's tensors, with only the head's shape changed."""
     own = {key: tensor.shape for key, tensor in network.module.state_dict().items() if tensor.ndim}
     return all(
         key in state and (state[key].shape == shape or key.startswith(f"{head}."))
@@ -119,6 +120,7 @@ def _only_resized(state: State, network: Network, head: str) -> bool:
 
 
 def _from_folder(folder: Path) -> Network:
+    """Load a network that `teach` or `run` saved. Raise InputError if its code has changed."""
     saved = read_description(folder)
     network = build(saved.architecture, pretrained=False, channels=saved.preprocess.channels)
     for plan in saved.plans:
@@ -134,9 +136,8 @@ def _from_folder(folder: Path) -> Network:
     with progress.watched_by(progress.Watcher()):
         network = giving_logits(replace(network, trained=True, blank_head=False))
     expected = np.array(saved.fingerprint)
-    if saved.fingerprint and not np.allclose(
-        fingerprint(network), expected, 0, 1e-3 * abs(expected).max()
-    ):
+    tolerance = 1e-3 * abs(expected).max(initial=0)
+    if saved.fingerprint and not np.allclose(fingerprint(network), expected, 0, tolerance):
         raise _code_changed(folder, saved)
     return replace(network, labels=saved.labels, credit=saved.credit)
 
@@ -151,7 +152,11 @@ def _code_changed(folder: Path, saved: SavedNetwork) -> InputError:
 
 @torch.no_grad()
 def _migrate(network: Network, saved: SavedNetwork) -> None:
-    """Before format 4, FBNet-C got PyTorch's usual epsilon unless its weights were published."""
+    """Adjust, in place, the weights of an older format so that they give their original outputs.
+
+    Before format 4, FBNet-C was built with PyTorch's default BatchNorm epsilon unless it had
+    published weights.
+    """
     if saved.format < 4 and saved.architecture.startswith("timm:fbnetc_100") and not saved.credit:
         for part in network.module.modules():
             if isinstance(part, nn.BatchNorm2d) and part.running_var is not None:

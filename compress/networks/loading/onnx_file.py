@@ -1,4 +1,4 @@
-"""A float classifier that is already an ONNX file, brought to the form of our own exports."""
+"""Reading a float ONNX classifier, and converting it to the conventions of our own exports."""
 
 from pathlib import Path
 
@@ -16,7 +16,10 @@ from compress.graph.standard import OPSET
 
 
 def read_onnx(file: Path) -> tuple[Graph, dict[str, str]]:
-    """Return its graph, from a float NCHW batch of any size to a row an image, and its metadata."""
+    """Return the file's graph and metadata. Raise InputError if it is not a float classifier.
+
+    The graph takes a float NCHW batch of any size, and gives one row for each image.
+    """
     session = open_session(file)
     inputs, outputs = session.get_inputs(), session.get_outputs()
     if len(inputs) != 1 or len(outputs) != 1 or len(inputs[0].shape) != 4:
@@ -32,18 +35,22 @@ def read_onnx(file: Path) -> tuple[Graph, dict[str, str]]:
         _flatten_output(graph)
     batch = inputs[0].shape[0]
     _standardise_input(graph, batch if isinstance(batch, int) else 1)
-    _state_padding(graph, file)
+    _make_padding_explicit(graph, file)
     return graph, session.get_modelmeta().custom_metadata_map
 
 
 def _flatten_output(graph: Graph) -> None:
+    """Flatten an output of batch x classes x 1 x 1 to batch x classes."""
     graph.makers()[graph.output].outputs[0] = "/scores"
     graph.nodes.append(Node("Flatten", ["/scores"], [graph.output]))
     del graph.shell.graph.output[0].type.tensor_type.shape.dim[2:]
 
 
 def _simplified(file: Path) -> bytes:
-    """With its constants and norms folded, at our opset or a later one."""
+    """Return the model with its constants and norms folded, at our opset or a later one.
+
+    Raise InputError if it is quantized, or has control flow or custom operators.
+    """
     model = onnx.load(file)
     for node in model.graph.node:
         if node.op_type.startswith(("QLinear", "Quantize", "Dequantize", "DynamicQuantize")):
@@ -63,12 +70,12 @@ def _simplified(file: Path) -> bytes:
         except (RuntimeError, version_converter.ConvertError) as error:
             raise InputError(f"{file} cannot be brought to opset {OPSET}. Export it so.") from error
     model = taking_floats(Graph.read(model.SerializeToString())).write()
-    _free_batch(model)
+    _make_batch_dynamic(model)
     return optimised(model.SerializeToString(), portable=True).SerializeToString()
 
 
-def _free_batch(model: onnx.ModelProto) -> None:
-    """Before folding, which would bake a fixed batch size in."""
+def _make_batch_dynamic(model: onnx.ModelProto) -> None:
+    """Make the batch axis dynamic. Call this before folding, which would fix the batch size."""
     model.graph.ClearField("value_info")
     for value in (*model.graph.input, *model.graph.output):
         for axis in value.type.tensor_type.shape.dim[:1]:
@@ -76,14 +83,14 @@ def _free_batch(model: onnx.ModelProto) -> None:
 
 
 def _standardise_input(graph: Graph, traced_batch: int) -> None:
+    """Make the graph take NCHW input, and remove the traced batch size from its Reshapes."""
     _, *shape = graph.input_shape
     if shape[0] not in (1, 3) and shape[2] in (1, 3):  # channels last, as TensorFlow exports it
         inner, shape = graph.input, [shape[2], *shape[:2]]
         graph.nodes.insert(0, Node("Transpose", ["/nchw"], [inner], {"perm": [0, 2, 3, 1]}))
-        given = helper.make_tensor_value_info(
-            "/nchw", TensorProto.FLOAT, ["batch", *(size or None for size in shape)]
-        )
-        graph.shell.graph.input[0].CopyFrom(given)
+        dims = ["batch", *(size or None for size in shape)]
+        nchw = helper.make_tensor_value_info("/nchw", TensorProto.FLOAT, dims)
+        graph.shell.graph.input[0].CopyFrom(nchw)
     # A file traced on one batch size reshapes to that size. A 0 there copies the batch size.
     graph.unshare({"Reshape"})
     for node in graph.nodes:
@@ -93,24 +100,26 @@ def _standardise_input(graph: Graph, traced_batch: int) -> None:
             node.attributes.pop("allowzero", None)
 
 
-def _state_padding(graph: Graph, file: Path) -> None:
-    """TensorFlow's SAME, as the numbers that it comes to."""
+def _make_padding_explicit(graph: Graph, file: Path) -> None:
+    """Replace TensorFlow's SAME padding by explicit `pads`, which needs a fixed input size."""
     modes = {node: node.attributes.pop("auto_pad", b"") for node in graph.nodes}
     if not (same := [node for node in graph.nodes if modes[node].startswith(b"SAME")]):
         return
     if not all(size := graph.input_shape[1:]):
         raise InputError(f"{file} pads by its input's size, which it leaves free. Export it fixed.")
     padded = graph.copy()
-    for node, twin in zip(graph.nodes, padded.nodes, strict=True):
+    for node, copied in zip(graph.nodes, padded.nodes, strict=True):
         if node in same:
-            twin.attributes.pop("pads", None)
-            twin.attributes["auto_pad"] = modes[node]
+            copied.attributes.pop("pads", None)
+            copied.attributes["auto_pad"] = modes[node]
     shapes = activation_shapes(padded, lambda: [np.zeros((1, *size), np.float32)])
     for node in same:
-        given = node.attributes
-        kernel = np.array(given.get("kernel_shape") or graph.constants[node.inputs[1]].shape[2:])
+        attrs = node.attributes
+        kernel = np.array(attrs.get("kernel_shape") or graph.constants[node.inputs[1]].shape[2:])
         before, after = (np.array(shapes[name][2:]) for name in (node.inputs[0], node.output))
-        reach = (after - 1) * given.get("strides", 1) + (kernel - 1) * given.get("dilations", 1) + 1
-        total = (reach - before).clip(0)
+        extent = (
+            (after - 1) * attrs.get("strides", 1) + (kernel - 1) * attrs.get("dilations", 1) + 1
+        )
+        total = (extent - before).clip(0)
         first = total // 2 if modes[node] == b"SAME_UPPER" else total - total // 2
-        given["pads"] = [*first.tolist(), *(total - first).tolist()]
+        attrs["pads"] = [*first.tolist(), *(total - first).tolist()]

@@ -1,4 +1,4 @@
-"""Making a model give logits, whatever it was written to give."""
+"""Making a model give logits, even if it was written to give probabilities or a tuple."""
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
@@ -20,12 +20,15 @@ FINAL_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "LogSoftmax": lambda x: x.log_softmax(1),
     "Sigmoid": torch.sigmoid,
 }
-LEAST_PROBABILITY = 1e-30
+MIN_PROBABILITY = 1e-30
 _head_output: ContextVar[Tensor] = ContextVar("head_output")
 
 
 def one_row_an_image(module: nn.Module, args: Any, output: Any) -> Any:
-    """A forward hook that takes the scores out of a record, a tuple or axes of size one."""
+    """Return a module's output as batch x classes. This is a forward hook.
+
+    The scores are taken out of a mapping or a tuple, and axes of size one are removed.
+    """
     if isinstance(output, Mapping):
         output = output.get("logits", output)
     if isinstance(output, tuple | list):
@@ -38,10 +41,13 @@ def one_row_an_image(module: nn.Module, args: Any, output: Any) -> Any:
 
 
 def giving_logits(network: Network) -> Network:
-    """Return the network without its final softmax or sigmoid, as told from its outputs."""
+    """Return the network without its final softmax or sigmoid, if its outputs show one.
+
+    If the network gives probabilities and no activation can be removed, a logarithm is appended.
+    """
     images = network.example()
     outputs = network.logits(images)
-    if not (_are_shares(outputs) or _are_shares(outputs.exp())) or network.outputs == 1:
+    if not (_in_unit_range(outputs) or _in_unit_range(outputs.exp())) or network.outputs == 1:
         return network
 
     inner = _before_last_activation(network) if network.graph else _ending_at_head(network)
@@ -49,21 +55,20 @@ def giving_logits(network: Network) -> Network:
         logits = inner.logits(images)
         for name, activation in FINAL_ACTIVATIONS.items():
             if torch.allclose(activation(logits), outputs, rtol=1e-3, atol=1e-5):
-                progress.say(
-                    f"The model ends in {name}, which was removed so that it gives logits."
-                )
+                progress.say(f"The model ends in {name}, which was removed to get its logits.")
                 return inner
-    if _are_shares(outputs) and torch.allclose(outputs.sum(1), torch.ones(1), atol=1e-4):
+    if _in_unit_range(outputs) and torch.allclose(outputs.sum(1), torch.ones(1), atol=1e-4):
         progress.say("The model gives probabilities, so their logarithms serve as its logits.")
         return _with_logarithm(network)
     return network
 
 
-def _are_shares(values: Tensor) -> bool:
+def _in_unit_range(values: Tensor) -> bool:
     return bool(((values >= 0) & (values <= 1 + 1e-5)).all())
 
 
 def _before_last_activation(network: Network) -> Network | None:
+    """Return the ONNX network without its last softmax or sigmoid, or None if it has neither."""
     assert network.graph
     graph = network.graph.copy()
     if not (places := [at for at, node in enumerate(graph.nodes) if node.op in FINAL_ACTIVATIONS]):
@@ -74,13 +79,17 @@ def _before_last_activation(network: Network) -> Network | None:
 
 
 def _ending_at_head(network: Network) -> Network | None:
-    """Hooks keep the module's own names, and the exporter drops what follows the head."""
+    """Return a copy that gives its head's output, or None if it has no recognisable head.
+
+    Hooks are used because they keep the names of the submodules. The exporter drops whatever is
+    computed after the head.
+    """
     if not (head := head_name(network)):
         return None
-    ended = network.copy()
-    ended.module.get_submodule(head).register_forward_hook(_remember_output)
-    ended.module.register_forward_hook(_give_remembered_output)
-    return ended
+    truncated = network.copy()
+    truncated.module.get_submodule(head).register_forward_hook(_remember_output)
+    truncated.module.register_forward_hook(_give_remembered_output)
+    return truncated
 
 
 def _remember_output(head: nn.Module, args: Any, output: Tensor) -> None:
@@ -93,13 +102,14 @@ def _give_remembered_output(module: nn.Module, args: Any, output: Tensor) -> Ten
 
 
 def _with_logarithm(network: Network) -> Network:
+    """Return a copy of the network that gives the logarithm of its outputs."""
     if not network.graph:
         network = network.copy()
         network.module.register_forward_hook(_logarithm)
         return network
     graph = network.graph.copy()
     graph.makers()[graph.output].outputs[0] = "/probabilities"
-    floor = graph.store("/least_probability", LEAST_PROBABILITY)
+    floor = graph.store("/least_probability", MIN_PROBABILITY)
     graph.nodes += [
         Node("Clip", ["/probabilities", floor], ["/positive"]),
         Node("Log", ["/positive"], [graph.output]),
@@ -108,4 +118,4 @@ def _with_logarithm(network: Network) -> Network:
 
 
 def _logarithm(module: nn.Module, args: Any, output: Tensor) -> Tensor:
-    return output.clamp_min(LEAST_PROBABILITY).log()
+    return output.clamp_min(MIN_PROBABILITY).log()

@@ -1,4 +1,4 @@
-"""Finding what an image processor does by watching it, since its settings do not tell it all."""
+"""Measuring what an image processor does, since its settings do not describe it completely."""
 
 from collections.abc import Callable
 from itertools import product
@@ -18,10 +18,13 @@ Processor = Callable[[Image.Image], np.ndarray]  # It returns channels x height 
 
 
 def measured_contract(process: Processor) -> Contract:
-    """Return the contract that gives the processor's tensor. Raise InputError if none does."""
-    black, white, red = (
-        process(Image.new("RGB", (WIDTH, HEIGHT), c)) for c in ("black", "white", "red")
-    )
+    """Return the contract that reproduces the processor's output. Raise InputError if none does.
+
+    Plain colours reveal the normalisation and the channel order. A test pattern reveals the
+    resizing and the interpolation.
+    """
+    colours = "black", "white", "red"
+    black, white, red = (process(Image.new("RGB", (WIDTH, HEIGHT), each)) for each in colours)
     low, span = black.mean((1, 2), dtype=float), (white - black).mean((1, 2), dtype=float)
 
     def levels(tensor: np.ndarray) -> np.ndarray:
@@ -42,8 +45,8 @@ def measured_contract(process: Processor) -> Contract:
     size = black.shape[1:]
     slope = np.polyfit(range(size[0]), expected[1].mean(1), 1)[0]
     resized = round(255 / max(slope, 255 / (4 * size[0])))
-    sides = range(resized - 2, resized + 3)
-    resizes = [size, *((side,) for side in sides), *((side, side) for side in sides)]
+    lengths = range(resized - 2, resized + 3)
+    resizes = [size, *((n,) for n in lengths), *((n, n) for n in lengths)]
     common = {
         "input_size": size,
         "channel_order": "bgr" if is_bgr else "rgb",

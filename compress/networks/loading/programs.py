@@ -1,4 +1,4 @@
-"""Models that are fixed programs and not ordinary modules: TorchScript and `torch.export`'s."""
+"""Loading and exporting programs, which are models saved by TorchScript or `torch.export`."""
 
 import warnings
 import zipfile
@@ -24,6 +24,7 @@ def program_kind(file: Path) -> str | None:
 
 
 def read_program(file: Path) -> nn.Module:
+    """Load a TorchScript or `torch.export` file. Raise InputError if PyTorch cannot."""
     kind = program_kind(file)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -37,23 +38,23 @@ def read_program(file: Path) -> nn.Module:
 
 
 def is_program(module: nn.Module) -> bool:
+    """Return whether the module contains TorchScript, or came from `torch.export`."""
     if isinstance(module, torch.fx.GraphModule):
         return any(str(node.target).startswith("aten.") for node in module.graph.nodes)
     return any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
 
 
 def write_onnx(module: nn.Module, example: Tensor, file: Path, any_size: bool) -> None:
-    """Export the module as it runs on `example`. With `any_size`, height and width stay free."""
+    """Export a module as it runs on `example`, with a dynamic height and width if `any_size`.
+
+    TorchScript and traced modules go through PyTorch's older exporter, which alone can read them.
+    """
     with warnings.catch_warnings(action="ignore"):
         if isinstance(module, torch.fx.GraphModule):
             torch.onnx.export(module, (example,), file, verbose=False)
             return
-        # Only the older exporter reads TorchScript.
-        traced = (
-            module
-            if isinstance(module, torch.jit.ScriptModule)
-            else torch.jit.trace(module.eval(), example)
-        )
+        if not isinstance(module, torch.jit.ScriptModule):
+            module = torch.jit.trace(module.eval(), example)
         free = {"images": {2: "height", 3: "width"}} if any_size else None
         options = {"input_names": ["images"], "dynamic_axes": free, "opset_version": 17}
-        torch.onnx.export(traced.eval(), (example,), file, dynamo=False, **options)  # type: ignore[arg-type]
+        torch.onnx.export(module.eval(), (example,), file, dynamo=False, **options)  # type: ignore[arg-type]

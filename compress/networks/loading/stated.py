@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from compress.config.model import ModelOptions
 
-# The names that training scripts give to each option, the most specific first.
+# These are the names that training scripts give to each option, the most specific first.
 NAMES = {
     "input_size": ("crop_size", "img_size", "image_size", "imgsz", "im_size", "input_size"),
     "resize": ("resize", "resize_size", "val_resize_size"),
@@ -23,15 +23,12 @@ NAMES = {
         *("labels", "names"),
     ),
 }
-DEEPEST = 3  # Settings may lie in a section, such as `args` or `hyper_parameters`.
+MAX_DEPTH = 3  # Settings may lie in a section, such as `args` or `hyper_parameters`.
 
 
 def stated_in(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the options that these settings state. A value that fits no option is passed over."""
-    found: dict[str, Any] = {}
-    for key, value in _flattened(settings):
-        found.setdefault(key, value)
-
+    """Return the model options that these settings state. Invalid values are ignored."""
+    found = dict(reversed(list(_flattened(settings))))  # The first value of a repeated key wins.
     stated: dict[str, Any] = {}
     for option, names in NAMES.items():
         for name in filter(found.__contains__, names):
@@ -50,14 +47,14 @@ def stated_in(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _flattened(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Yield the keys and values of each level in turn, the outermost first."""
     level = [settings]
-    for _ in range(DEEPEST):
+    for _ in range(MAX_DEPTH):
         pairs = [(str(key).lower(), value) for section in level for key, value in section.items()]
         yield from ((key, value) for key, value in pairs if value is not None)
         level = [v for key, v in pairs if isinstance(v, Mapping) and key not in NAMES["classes"]]
 
 
 def _parsed(value: Any) -> Any:
-    """Metadata holds its numbers and lists as text."""
+    """Parse a string as a Python literal if it is one, since metadata stores values as text."""
     with suppress(ValueError, SyntaxError, RecursionError):
         return ast.literal_eval(value) if isinstance(value, str) else value
     return value
@@ -68,12 +65,13 @@ def _numbers(value: Any) -> list[Any]:
 
 
 def _class_names(value: Any) -> list[str]:
+    """Return the class names in output order, from a list or a mapping in either direction."""
     if isinstance(value, Mapping):
         by_name = all(isinstance(index, int) for index in value.values())
         pairs = [(int(v), k) if by_name else (int(k), v) for k, v in value.items()]
         value = [name for _, name in sorted(pairs)]
     if not isinstance(value, list | tuple):
-        raise TypeError("It is a count or a path, and holds no names.")
+        raise TypeError("The value is a count or a path, not a list of names.")
     return list(value)
 
 

@@ -1,4 +1,4 @@
-"""The user's own modules: given in Python, or built by a factory."""
+"""Loading the user's own modules, which are passed in Python or built by a factory."""
 
 import sys
 import sysconfig
@@ -26,7 +26,7 @@ _imported_by_factory: dict[str, set[str]] = {}
 
 @contextmanager
 def registered_modules(modules: dict[str, nn.Module]) -> Iterator[None]:
-    """While inside, `python:NAME` builds a copy of one of these."""
+    """Make `python:NAME` refer to these modules for the duration of the context."""
     token = _modules.set(modules)
     try:
         yield
@@ -35,7 +35,10 @@ def registered_modules(modules: dict[str, nn.Module]) -> Iterator[None]:
 
 
 def registered_module(name: str) -> tuple[nn.Module, bool]:
-    """A copy of the module, and whether it seems trained."""
+    """Return a CPU copy of the registered module, and whether it seems to be trained.
+
+    A module counts as untrained if it has BatchNorms and all their variances are still 1.
+    """
     if (module := (_modules.get() or {}).get(name)) is None:
         raise InputError(
             f"The {name} was an nn.Module given in Python, which no file can name. Give it to "
@@ -51,43 +54,41 @@ def registered_module(name: str) -> tuple[nn.Module, bool]:
     return module, not variances or any((each != 1).any() for each in variances)
 
 
-def from_factory(origin: str, factory: str) -> tuple[nn.Module, bool]:
-    """Its module, and whether that is trained."""
+def from_factory(source: str, factory: str) -> tuple[nn.Module, bool]:
+    """Call a factory in a file or module, and return its module and whether that is trained.
+
+    The factory is called twice: random weights differ between the builds, and loaded weights do
+    not. Raise InputError if it fails or does not return an `nn.Module`.
+    """
     try:
-        with _imported(origin) as code:
+        with _imported(source) as code:
             if not hasattr(code, factory):
                 raise LookupError(f"it has no {factory}.{did_you_mean(factory, vars(code))}")
             module, again = getattr(code, factory)(), getattr(code, factory)()
     except Exception as error:  # The user's code can raise anything.
         raise InputError(
-            f"Cannot build {origin}:{factory}: {type(error).__name__}: {error}\n"
+            f"Cannot build {source}:{factory}: {type(error).__name__}: {error}\n"
             f"A factory takes no arguments and returns an nn.Module. Name a model as {MODEL_FORMS}."
         ) from error
     if not isinstance(module, nn.Module):
-        raise InputError(f"{origin}:{factory} returned {type(module).__name__}, not an nn.Module.")
-    # Random weights differ from one build to the next; those that a factory loads do not.
+        raise InputError(f"{source}:{factory} returned {type(module).__name__}, not an nn.Module.")
     pairs = zip(module.parameters(), again.parameters(), strict=True)
     trained = any(one.equal(other) and one.ndim > 1 and one.std() > 0 for one, other in pairs)
     return _without_masks(module), trained
 
 
-def code_digest(module: nn.Module, origin: str) -> str:
-    """Return a digest of the user's files behind a module: its classes', and its factory's."""
-    defining = {type(part).__module__ for part in module.modules()} | {origin}
-    files = {
-        name: getattr(each, "__dict__", {}).get("__file__")
-        for name, each in sys.modules.copy().items()
-    }
+def code_digest(module: nn.Module, source: str) -> str:
+    """Return a digest of the user's source files that define the module or its factory.
+
+    Files that the factory imported are included, and installed libraries are not.
+    """
+    names = {type(part).__module__ for part in module.modules()}
+    names |= {source, *_imported_by_factory.get(source, ())}
+    files = [getattr(sys.modules.get(name), "__dict__", {}).get("__file__") for name in names]
     libraries = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
-    own = {name: file for name, file in files.items() if file and not file.startswith(libraries)}
-    starts = {Path(own[name]) for name in defining & own.keys()}
-    starts |= {Path(origin)} if origin.endswith(".py") else set()
-    imported = {
-        Path(file) for name, file in own.items() if name in _imported_by_factory.get(origin, ())
-    }
-    return step_cache.digest(
-        *(file.read_bytes() for file in sorted(starts | imported) if file.is_file())
-    )
+    own = {Path(file) for file in files if file and not file.startswith(libraries)}
+    own |= {Path(source)} if source.endswith(".py") else set()
+    return step_cache.digest(*(file.read_bytes() for file in sorted(own) if file.is_file()))
 
 
 def _without_masks(module: nn.Module) -> nn.Module:
@@ -100,27 +101,31 @@ def _without_masks(module: nn.Module) -> nn.Module:
 
 
 @contextmanager
-def _imported(origin: str) -> Iterator[ModuleType]:
-    """Import as Python runs a script: what lies beside the file, or in this folder, is found."""
-    file = Path(origin)
-    folder = str(file.parent if origin.endswith(".py") else Path.cwd())
+def _imported(source: str) -> Iterator[ModuleType]:
+    """Import a .py file or a module, and record the other modules that this imports.
+
+    The file's folder, or the working directory for a module, is on `sys.path` during the context.
+    """
+    file, is_script = Path(source), source.endswith(".py")
+    folder = str(file.parent if is_script else Path.cwd())
     sys.path.insert(0, folder)
     before = set(sys.modules)
     try:
-        yield (
-            _run_file(file, file.read_bytes()) if origin.endswith(".py") else import_module(origin)
-        )
+        yield _run_file(file, file.read_bytes()) if is_script else import_module(source)
     finally:
         sys.path.remove(folder)
-        _imported_by_factory.setdefault(origin, set()).update(sys.modules.keys() - before)
+        _imported_by_factory.setdefault(source, set()).update(sys.modules.keys() - before)
 
 
 @cache
 def _run_file(file: Path, content: bytes) -> ModuleType:
-    """Once for each content, so that its classes stay the same classes."""
+    """Execute a file as a module, once for each content, so that its classes keep their identity.
+
+    `content` is compiled directly, because Python's bytecode cache can miss an edit that was made
+    within the last second.
+    """
     spec = util.spec_from_file_location(f"_users_{file.stem}", file)
     assert spec and spec.loader  # Any path that ends in .py has both.
     module = sys.modules[spec.name] = util.module_from_spec(spec)
-    # From these very bytes: Python's cached bytecode can miss an edit made within a second.
     exec(compile(content, file, "exec"), vars(module))
     return module
