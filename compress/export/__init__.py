@@ -1,1 +1,1 @@
-"""The ONNX file: writing it, checking it and running it."""
+"""Writing, checking and running the exported ONNX file."""

@@ -21,10 +21,15 @@ MADE_FROM = "made_from"  # the key, in a file's metadata, of its validation imag
 
 
 class NotFinite(InputError):
-    """A model's outputs are not numbers."""
+    """An error raised when a model's outputs are NaN or infinite."""
 
 
 class Classifier:
+    """An exported model in an ONNX Runtime session, with its labels and preprocessing.
+
+    The constructor raises InputError if the file's metadata does not state them.
+    """
+
     def __init__(self, model: bytes | Path) -> None:
         self.model, self.session = model, open_session(model)
         self.input = self.session.get_inputs()[0]
@@ -42,10 +47,11 @@ class Classifier:
         self.task = Classification(tuple(self.labels))
 
     def feed(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the session's inputs for a uint8 NHWC batch, normalised if the model needs it."""
         return {self.input.name: pixels if self.takes_pixels else self.preprocess.normalise(pixels)}
 
     def run(self, pixels: np.ndarray) -> np.ndarray:
-        """Return the logits of a uint8 batch. Raise NotFinite if they name no class."""
+        """Return the logits of a uint8 batch. Raise NotFinite if a row has no finite maximum."""
         logits: np.ndarray = self.session.run(None, self.feed(pixels))[0]
         if not np.isfinite(logits.max(axis=-1)).all():  # Minus infinity only rules a class out.
             raise NotFinite(
@@ -55,10 +61,15 @@ class Classifier:
         return logits
 
     def batches(self, files: Sequence[Source], title: str = "Classifying") -> Iterator[np.ndarray]:
-        # One single-threaded call a core gets through more images than one call on all cores.
+        """Yield the logits of the files, one batch at a time and in order.
+
+        Each core runs its own single-threaded batch, which is faster than one batch on all cores.
+        """
         return each_chunk(lambda part: self.run(self.preprocess.read(part)), files, BATCH, title)
 
     def logits(self, files: Sequence[Source], title: str = "Classifying") -> np.ndarray:
+        """Return the logits of all the files. The result is cached, and the work can resume."""
+
         def work(step: step_cache.Step) -> list[bytes]:
             done: list[bytes] = step.resumed() or []
             for answers in self.batches(files[len(done) * BATCH :], title):
@@ -75,6 +86,6 @@ class Classifier:
         return self.task.right(self.logits(split.files, title), targets)
 
     def labelled(self, split: Split) -> Split:
-        """Return the images with the model's answers for their labels."""
+        """Return the split with the model's predictions as its labels."""
         logits = self.logits(split.files, "Labelling with the teacher")
         return replace(split, names=self.task.names(logits))

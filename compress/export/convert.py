@@ -1,4 +1,4 @@
-"""From a network to one self-describing ONNX model."""
+"""Converting a network to one ONNX model that describes its own labels and preprocessing."""
 
 import json
 import logging
@@ -22,14 +22,15 @@ from compress.networks.network import Network
 
 
 def export(network: Network, input_type: InputType = "float") -> onnx.ModelProto:
-    model = _tidied(_adopt(network) if network.graph else _convert(network), network)
+    """Return the network as an ONNX model. A uint8 model normalises its own input."""
+    model = _tidied(_from_graph(network) if network.graph else _from_module(network), network)
     if input_type == "uint8":
         model = taking_pixels(Graph.read(model.SerializeToString()), network.preprocess).write()
     return finish(model)
 
 
-def _adopt(network: Network) -> ir.Model:
-    """A network that came as an ONNX file, under our names and at its stated input size."""
+def _from_graph(network: Network) -> ir.Model:
+    """Return an ONNX network's graph, with our input and output names and its input size."""
     assert network.graph
     model = ir.from_proto(network.graph.write())
     (images,), (logits,) = model.graph.inputs, model.graph.outputs
@@ -39,8 +40,11 @@ def _adopt(network: Network) -> ir.Model:
 
 
 def _tidied(model: ir.Model, network: Network) -> onnx.ModelProto:
+    """Return the model with its global pools rewritten, and with only our metadata.
+
+    The exporter's metadata is removed because it holds stack traces, and so local paths.
+    """
     model = rewriter.rewrite(model, [_GlobalPool.rule()])
-    # Node metadata holds stack traces, and so the paths of this machine.
     passes.ClearMetadataAndDocStringPass()(model)
     passes.NameFixPass()(model)
     model.metadata_props.clear()
@@ -51,8 +55,10 @@ def _tidied(model: ir.Model, network: Network) -> onnx.ModelProto:
     return ir.to_proto(model)
 
 
-def _convert(network: Network) -> ir.Model:
+def _from_module(network: Network) -> ir.Model:
+    """Export a PyTorch module with a dynamic batch axis. Raise InputError if PyTorch cannot."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    translations: Any = {torch.ops.aten.adaptive_max_pool2d.default: _adaptive_max_pool}
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
@@ -62,9 +68,7 @@ def _convert(network: Network) -> ir.Model:
                 output_names=["logits"],
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
                 opset_version=OPSET,
-                custom_translation_table={
-                    torch.ops.aten.adaptive_max_pool2d.default: _adaptive_max_pool
-                },
+                custom_translation_table=translations,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -88,26 +92,26 @@ def _adaptive_max_pool(x: Any, output_size: Sequence[int]) -> Any:
         starts, ends = edges[:-1] // count, -(-edges[1:] // count)
         kernel.append(int((ends - starts).max()))
         if size % count:
-            places = np.minimum(starts[:, None] + np.arange(kernel[-1]), ends[:, None] - 1)
-            indices: Any = opset18.Constant(value_ints=places.ravel().tolist())
+            positions = np.minimum(starts[:, None] + np.arange(kernel[-1]), ends[:, None] - 1)
+            indices: Any = opset18.Constant(value_ints=positions.ravel().tolist())
             x = opset18.Gather(x, indices, axis=axis)
     # The indices suit even windows only. A classifier has no use for them, so they are pruned.
     return opset18.MaxPool(x, kernel_shape=kernel, strides=kernel)
 
 
 class _GlobalPool(rewriter.RewriteRuleClassBase):
-    """ReduceMean has no integer kernel, and breaks ONNX Runtime's blocked float layout."""
+    """A rule that rewrites a mean over height and width as GlobalAveragePool.
+
+    ReduceMean has no integer kernel, and breaks ONNX Runtime's blocked float layout.
+    """
 
     def pattern(self, op: Any, x: Any, axes: Any) -> Any:
         return op.ReduceMean(x, axes, _outputs=["mean"])
 
     def check(self, context: Any, x: Any, axes: Any, **_: Any) -> Any:  # type: ignore[override]
-        is_map = x.shape is not None and len(x.shape) == 4
-        return (
-            is_map
-            and axes.const_value is not None
-            and sorted(axes.const_value.numpy() % 4) == [2, 3]
-        )
+        if x.shape is None or len(x.shape) != 4 or axes.const_value is None:
+            return False
+        return sorted(axes.const_value.numpy() % 4) == [2, 3]
 
     def rewrite(self, op: Any, x: ir.Value, mean: Any, **_: Any) -> Any:
         pooled = op.GlobalAveragePool(x)

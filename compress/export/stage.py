@@ -1,4 +1,4 @@
-"""The export stage: write the float model, and prove that it computes what PyTorch does."""
+"""The export stage, which writes the float model and checks it against PyTorch."""
 
 import json
 from collections.abc import Sequence
@@ -16,12 +16,14 @@ from compress.export.convert import export
 from compress.networks.network import Network
 from compress.runtime import progress, step_cache
 
-PARITY_IMAGES = 5  # not the exporter's two, so that the batch axis is proved to be dynamic
+PARITY_IMAGES = 5  # The exporter traces two, so this also tests the dynamic batch axis.
 PARITY_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
 class Exported:
+    """A network and the ONNX model that was exported from it."""
+
     network: Network
     model: bytes
     parity: float  # the float file's largest error in a logit, as a share of the largest logit
@@ -31,7 +33,12 @@ class Exported:
 def export_checked(
     network: Network, input_type: InputType, files: Sequence[Source], name: str
 ) -> Exported:
-    made_from = fingerprint(files)  # `eval` tells by it which data the model has seen.
+    """Export the network, and check its parity with PyTorch on the first of `files`.
+
+    The model stores a fingerprint of `files`, from which `eval` can tell which data it has seen.
+    `name` is shown in the progress display. The result is cached.
+    """
+    made_from = fingerprint(files)
 
     def work(_: step_cache.Step) -> tuple[bytes, float]:
         with progress.task(f"Exporting: {name}"):
@@ -45,12 +52,15 @@ def export_checked(
 
 
 def check_parity(network: Network, model: bytes, files: Sequence[Source]) -> float:
+    """Return the model's largest logit error against PyTorch, relative to the largest logit.
+
+    Raise StageError if it exceeds PARITY_TOLERANCE.
+    """
     classifier = Classifier(model)
     pixels = network.preprocess.read(files[:PARITY_IMAGES])
     expected = network.logits(torch.from_numpy(network.preprocess.normalise(pixels))).numpy()
-    error = float(
-        np.abs(classifier.run(pixels) - expected).max() / (np.abs(expected).max() + 1e-12)
-    )
+    difference = np.abs(classifier.run(pixels) - expected).max()
+    error = float(difference / (np.abs(expected).max() + 1e-12))
     if not error <= PARITY_TOLERANCE:
         raise StageError(
             f"The export of {network.architecture} differs from PyTorch by {error:.2%} of its "

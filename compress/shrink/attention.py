@@ -1,4 +1,4 @@
-"""Attention heads as groups whose channels are whole heads."""
+"""Finding attention heads, which are pruned as groups in which each channel is a whole head."""
 
 from collections.abc import Callable, Iterator
 
@@ -14,6 +14,10 @@ WIDTHS = "attn_dim", "all_head_size", "inner_dim"
 
 
 def head_groups(network: Network) -> Iterator[Group]:
+    """Yield a group for each attention layer whose heads can be traced to its projections.
+
+    The writers are the query, key and value projections, and the reader is the output projection.
+    """
     operations = trace(network.module, network.example()).operations
     for op in operations.values():
         if op.kind not in ("scaled_dot_product_attention", "softmax") or len(op.shape) != 4:
@@ -39,6 +43,7 @@ def head_groups(network: Network) -> Iterator[Group]:
 
 
 def _by_head(size: int, width: int, heads: int) -> Axis:
+    """Return an axis of `size` features, in which each run of `width` is split into `heads`."""
     positions = torch.arange(size)
     return Axis(size, positions, positions % width // (width // heads))
 
@@ -46,6 +51,7 @@ def _by_head(size: int, width: int, heads: int) -> Axis:
 def _nearest_layers(
     start: list[Operation], onward: Callable[[Operation], list[Operation]]
 ) -> list[Operation]:
+    """Return the first linear layers that are reached from `start` by following `onward`."""
     found, seen, pending = [], set(), list(start)
     while pending:
         if (op := pending.pop()).step not in seen:

@@ -1,4 +1,4 @@
-"""Channels that must be removed together, and the plan that removes some."""
+"""Groups of channels that must be pruned together, and the plan that prunes them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -12,7 +12,7 @@ from compress.networks.plan import Plan
 
 @dataclass(frozen=True)
 class Axis:
-    """Where a group's channels lie along one module's inputs or outputs."""
+    """The positions of a group's channels along one module's input or output axis."""
 
     size: int
     positions: Tensor
@@ -21,29 +21,35 @@ class Axis:
 
 @dataclass
 class Group:
+    """A set of channels that several layers share, and that must be pruned in all of them alike.
+
+    `inputs` holds the modules that read the channels, and `outputs` those that write or rescale
+    them.
+    """
+
     name: str  # its first layer
     width: int
-    parts: int = 1  # a grouped conv needs each of this many runs of channels cut alike
+    parts: int = 1  # the equal slices, one per filter group, that must lose equally many channels
     inputs: dict[str, Axis] = field(default_factory=dict)
     outputs: dict[str, Axis] = field(default_factory=dict)
-    sizes: dict[str, int] = field(default_factory=dict)  # attributes, and their value a channel
-    unit: int = 1  # the channels in each of its own, if those are heads or groups of filters
-    fixed: str | None = None  # why it is left whole
+    sizes: dict[str, int] = field(default_factory=dict)  # module attributes, per channel kept
+    unit: int = 1  # the real channels in each of the group's, if those are heads or filter groups
+    fixed: str | None = None  # the reason why the group cannot be pruned, if there is one
 
 
 def plan_for(groups: Iterable[Group], kept: Mapping[str, Tensor]) -> Plan:
-    """The plan that keeps these channels of each named group."""
-    sides: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    """Return the plan that keeps only the `kept` channels of each group that it names."""
+    masks: dict[str, dict[str, Tensor]] = defaultdict(dict)
     sizes: dict[str, int] = {}
     for group in groups:
         if group.name in kept and len(kept[group.name]) < group.width:
             sizes |= {name: each * len(kept[group.name]) for name, each in group.sizes.items()}
-            for side, axes in (("inputs", group.inputs), ("outputs", group.outputs)):
+            for key, axes in (("inputs", group.inputs), ("outputs", group.outputs)):
                 for name, axis in axes.items():
-                    stays = sides[side].setdefault(name, torch.ones(axis.size, dtype=torch.bool))
+                    stays = masks[key].setdefault(name, torch.ones(axis.size, dtype=torch.bool))
                     stays[axis.positions[~torch.isin(axis.channels, kept[group.name])]] = False
     channels = {
-        side: {name: stays.nonzero()[:, 0].tolist() for name, stays in masks.items()}
-        for side, masks in sides.items()
+        key: {name: stays.nonzero()[:, 0].tolist() for name, stays in by_module.items()}
+        for key, by_module in masks.items()
     }
     return Plan.model_validate({**channels, "sizes": sizes})

@@ -1,6 +1,7 @@
-"""Convs with many groups of filters, which lose whole groups.
+"""Pruning grouped convs by removing whole filter groups.
 
-Each group is a product of its own, so thinning them all would save MACs and little time.
+Each filter group is a separate matrix product, so narrowing all of them would save MACs but little
+time.
 """
 
 from collections.abc import Collection
@@ -10,14 +11,18 @@ from compress.networks.network import Network
 from compress.networks.structure import Conv
 from compress.shrink.group import Axis, Group
 
-FEWEST = 6  # With fewer, a whole group is too coarse a step.
+MIN_GROUPS = 6  # With fewer, a whole group is too coarse a step.
 
 
 def by_whole_groups(network: Network, groups: list[Group], apart: Collection[str]) -> list[Group]:
-    """With the channels that such a conv reads, and those that it writes, as one group."""
+    """Return the groups, with the input and output groups of each grouped conv joined into one.
+
+    Each channel of a joined group is a whole filter group. Groups that are named in `apart` are not
+    joined.
+    """
     for layer in network.structure.layers:
         conv = network.module.get_submodule(name := layer.name)
-        if not isinstance(conv, Conv) or conv.groups < FEWEST or layer.depthwise:
+        if not isinstance(conv, Conv) or conv.groups < MIN_GROUPS or layer.depthwise:
             continue
         free = [g for g in groups if not (g.fixed or g.name in apart) and g.parts == conv.groups]
         read = [g for g in free if name in g.inputs and g.width == conv.in_channels]
@@ -29,11 +34,13 @@ def by_whole_groups(network: Network, groups: list[Group], apart: Collection[str
 
 
 def _joined(conv: str, count: int, read: Group, written: Group) -> Group:
-    def in_units(side: str) -> dict[str, Axis]:
+    """Return one group whose `count` channels are the filter groups of the named conv."""
+
+    def in_units(direction: str) -> dict[str, Axis]:
         return {
             name: replace(axis, channels=axis.channels // (group.width // count))
             for group in (read, written)
-            for name, axis in getattr(group, side).items()
+            for name, axis in getattr(group, direction).items()
         }
 
     inputs = {name: axis for name, axis in in_units("inputs").items() if name != conv}

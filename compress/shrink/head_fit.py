@@ -1,4 +1,4 @@
-"""Fitting a new or moved head before any training."""
+"""Fitting a new or moved head as a linear probe, before any training."""
 
 from dataclasses import replace
 from typing import Any
@@ -17,33 +17,34 @@ PROBE_IMAGES = 640
 
 
 def probe_count(network: Network, views: Views) -> int:
+    """Return the number of views that a linear probe is fitted on."""
     return min(len(views), max(PROBE_IMAGES, 4 * network.outputs))
 
 
 def probe_views(network: Network, views: Views) -> tuple[Tensor, Tensor]:
-    """The views that a head is fitted on, and their labels."""
+    """Return the indices of the labelled views that a head is fitted on, and their labels."""
     labels = network.task.targets(views.probed.take(range(probe_count(network, views))))
     chosen = np.flatnonzero(labels != NO_TARGET)
     return torch.from_numpy(chosen), torch.from_numpy(labels[chosen])
 
 
 def fit_head(network: Network, views: Views) -> Network:
-    """Fit the last layer to the labels by logistic regression on the features that it reads."""
+    """Return a copy of the network whose head is fitted to the labels by logistic regression."""
     network = network.copy()
     head = head_of(network)
     chosen, labels = probe_views(network, views)
-    seen: list[Tensor] = []
+    batches: list[Tensor] = []
 
-    def keep(layer: nn.Module, args: tuple[Tensor, ...]) -> None:
-        seen.append(args[0].reshape(len(args[0]), head.weight[0].numel(), -1).mean(2))
+    def record(layer: nn.Module, args: tuple[Tensor, ...]) -> None:
+        batches.append(args[0].reshape(len(args[0]), head.weight[0].numel(), -1).mean(2))
 
-    with head.register_forward_pre_hook(keep):
+    with head.register_forward_pre_hook(record):
         for batch in chosen.split(32):
             network.logits(network.render(views, batch.tolist()))
-    features = torch.cat(seen)
+    features = torch.cat(batches)
     mean = features.mean(0) * (head.bias is not None)
-    spread = (features - mean).norm(dim=1).mean() + 1e-12
-    features = (features - mean) / spread
+    scale = (features - mean).norm(dim=1).mean() + 1e-12
+    features = (features - mean) / scale
 
     weight = torch.zeros(network.outputs, len(mean), requires_grad=True)
     bias = torch.zeros(network.outputs, requires_grad=head.bias is not None)
@@ -58,7 +59,7 @@ def fit_head(network: Network, views: Views) -> Network:
 
     solver.step(loss)
     with torch.no_grad():
-        head.weight.copy_((weight / spread).view_as(head.weight))
+        head.weight.copy_((weight / scale).view_as(head.weight))
         if head.bias is not None:
-            head.bias.copy_(bias - weight @ mean / spread)
+            head.bias.copy_(bias - weight @ mean / scale)
     return replace(network, blank_head=False)

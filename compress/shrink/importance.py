@@ -1,4 +1,4 @@
-"""How much each channel matters to the network's answers on the user's images."""
+"""Scoring how much each channel matters to the network's predictions on the user's images."""
 
 from collections.abc import Sequence
 
@@ -9,17 +9,17 @@ from compress.networks.network import Network
 from compress.networks.trace import hooked
 from compress.shrink.group import Group
 
-# Softened, because a network is so sure of its training images that they give no gradient.
+# Logits are softened, because confident predictions on training images give almost no gradient.
 TEMPERATURE = 4.0
 
 
 def channel_importance(
     network: Network, groups: Sequence[Group], images: Tensor
 ) -> dict[str, Tensor]:
-    """The Fisher information of a gate on each channel.
+    """Return a score for each channel of each group: the Fisher information of a gate on it.
 
-    It estimates the divergence that replacing the channel by its mean would cause, and needs no
-    labels. The mean is spared because the refit restores it.
+    The score estimates the divergence that replacing the channel by its mean would cause, and needs
+    no labels. The mean is not counted because the refit restores it.
     """
     scores = {group.name: torch.zeros(group.width) for group in groups}
     gates: dict[str, Tensor] = {}
@@ -40,9 +40,8 @@ def channel_importance(
             gates.clear()
             softened = network.module(batch) / TEMPERATURE
             direction = network.task.fisher_direction(softened, random)
-            gradients = torch.autograd.grad(
-                softened, list(gates.values()), direction, materialize_grads=True
-            )
+            leaves = list(gates.values())
+            gradients = torch.autograd.grad(softened, leaves, direction, materialize_grads=True)
             slopes = dict(zip(gates, gradients, strict=True))
             for group in groups:
                 slope = torch.zeros(len(batch), group.width)

@@ -23,7 +23,7 @@ RIDGE = 0.1
 
 @torch.no_grad()
 def record_targets(original: Network, images: Tensor) -> dict[Hashable, Tensor]:
-    """What each layer of the original gives, at the sampled positions."""
+    """Return each layer's output in the unpruned network, at a sample of positions."""
     ends = {layer.end: layer for layer in original.structure.layers}
     targets: dict[Hashable, Tensor] = {}
 
@@ -39,11 +39,13 @@ def record_targets(original: Network, images: Tensor) -> dict[Hashable, Tensor]:
 
 @torch.no_grad()
 def refit(pruned: Network, targets: Mapping[Hashable, Tensor], images: Tensor) -> Network:
-    """`targets` are those of the network that the last plan of `pruned` was applied to."""
+    """Return a copy of `pruned` with each layer regressed onto its target.
+
+    `targets` must come from `record_targets`, on the same images and on the network that the last
+    plan of `pruned` was applied to.
+    """
     pruned = pruned.copy()
-    layers = [
-        layer for layer in pruned.structure.layers if layer.role in targets and not layer.shared
-    ]
+    layers = [each for each in pruned.structure.layers if each.role in targets and not each.shared]
     starts, ends = {layer.step for layer in layers}, {layer.end: layer for layer in layers}
     pending: dict[int, Invocation] = {}
     kept = pruned.plans[-1].outputs
@@ -63,30 +65,30 @@ def refit(pruned: Network, targets: Mapping[Hashable, Tensor], images: Tensor) -
 def _repair(
     module: nn.Module, layer: Layer, call: Invocation, result: Tensor, target: Tensor
 ) -> None:
-    """Move the layer's weights towards `target`, and `result` in place along with them."""
+    """Update the layer's weights so that its output approaches `target`.
+
+    `result` is updated in place to match, so the layers after this one see the repaired output.
+    """
     part = module.get_submodule(layer.name)
     norm = module.get_submodule(layer.norm) if layer.norm else None
     assert isinstance(part, Weighted)
-    if norm is not None and not (
-        isinstance(norm, _BatchNorm) and norm.affine and norm.track_running_stats
-    ):
+    is_adjustable = isinstance(norm, _BatchNorm) and norm.affine and norm.track_running_stats
+    if norm is not None and not is_adjustable:
         return
     outputs = _channels_last(result, part)
-    most = DEPTHWISE_ROWS if layer.depthwise else ROWS
-    positions = tuple(axis[:most] for axis in _positions(outputs))
-    error = target[:most] - outputs[positions]
+    max_rows = DEPTHWISE_ROWS if layer.depthwise else ROWS
+    positions = tuple(axis[:max_rows] for axis in _positions(outputs))
+    error = target[:max_rows] - outputs[positions]
     if error.abs().max() <= 1e-5 * target.abs().max():
-        return  # Nothing before this layer was cut.
+        return  # Nothing before this layer was pruned.
 
     groups, rows = getattr(part, "groups", 1), len(error)
-    weight, bias = _ridge(
-        _patches(part, call, positions).reshape(rows, groups, -1).transpose(0, 1).contiguous(),
-        error.reshape(rows, groups, -1).transpose(0, 1).contiguous(),
-        intercept=norm is not None or part.bias is not None,
-    )
+    patches = _patches(part, call, positions)
+    x, y = (t.reshape(rows, groups, -1).transpose(0, 1).contiguous() for t in (patches, error))
+    weight, bias = _ridge(x, y, intercept=norm is not None or part.bias is not None)
     weight, bias = weight.reshape(part.weight.shape), bias.flatten()
     result += call.function(call.args[0], weight, bias, *call.args[3:])
-    if norm is not None:
+    if isinstance(norm, _BatchNorm):
         _add_after_norm(part, norm, weight, bias)
         return
     part.weight += weight
@@ -95,13 +97,16 @@ def _repair(
 
 
 def _ridge(x: Tensor, y: Tensor, intercept: bool) -> tuple[Tensor, Tensor]:
-    """Weights and biases for each group: x is groups x rows x inputs, y groups x rows x outputs."""
+    """Return the weights and biases of a ridge regression of `y` on `x`, for each filter group.
+
+    `x` is groups x rows x inputs, and `y` is groups x rows x outputs. The penalty is stronger when
+    there are fewer rows for each unknown.
+    """
     rows, inputs = x.shape[1:]
     x_mean, y_mean = (t.mean(1, keepdim=True) * intercept for t in (x, y))
     x = x - x_mean
     gram = x.mT @ x
     variance = gram.diagonal(dim1=1, dim2=2)
-    # The fewer rows there are to each unknown, the more the weights are held where they were.
     variance += RIDGE * (0.01 + inputs / rows) * variance.mean(1, keepdim=True) + 1e-6 * rows
     weight = torch.linalg.solve(gram, x.mT @ (y - y_mean))
     return weight.mT, y_mean - x_mean @ weight
@@ -115,7 +120,7 @@ def _add_after_norm(part: Weighted, norm: _BatchNorm, weight: Tensor, bias: Tens
     scale = norm.weight / (norm.running_var + norm.eps).sqrt()
     folded = part.weight * scale.view(per_filter) + weight
     norm.bias.add_(scale * (own_bias - norm.running_mean) + bias)
-    # Filters keep their length, so that a learning rate means what it meant before.
+    # Each filter keeps its L2 norm, so that the effective learning rate does not change.
     gain = (folded.flatten(1).norm(dim=1) + 1e-12) / (part.weight.flatten(1).norm(dim=1) + 1e-12)
     part.weight.copy_(folded / gain.view(per_filter))
     norm.running_mean.copy_(own_bias)
@@ -127,27 +132,26 @@ def _channels_last(result: Tensor, layer: nn.Module) -> Tensor:
 
 
 def _positions(outputs: Tensor) -> tuple[Tensor, ...]:
-    """A sample that depends on the shape alone, so it is the same before and after pruning."""
+    """Return a sample of output positions that is the same before and after pruning channels."""
     grid = outputs.shape[:-1]
     random = torch.Generator().manual_seed(0)
     return torch.unravel_index(torch.randperm(grid.numel(), generator=random)[:ROWS], grid)
 
 
 def _patches(layer: Weighted, call: Invocation, positions: tuple[Tensor, ...]) -> Tensor:
-    """The inputs that the layer's weights meet at each position."""
+    """Return the input patch that the layer's filters read at each output position."""
     x = call.args[0]
     if isinstance(layer, nn.Linear):
         return x[positions]
-    # The call's own padding, since some layers pad their input beforehand.
+    # The padding is read from the call, since some layers pad their input beforehand.
     padding = call.args[4]
     spans = [d * (k - 1) + 1 for d, k in zip(layer.dilation, layer.kernel_size, strict=True)]
     if padding == "same":
         margins = [((span - 1) // 2, span // 2) for span in spans]
     else:
         margins = [(p, p) for p in ([0] if padding == "valid" else padding)]
-    x = F.pad(x, [side for margin in reversed(margins) for side in margin]).movedim(1, -1)
-    for axis, (span, stride, dilation) in enumerate(
-        zip(spans, layer.stride, layer.dilation, strict=True)
-    ):
+    x = F.pad(x, [pad for margin in reversed(margins) for pad in margin]).movedim(1, -1)
+    windows = zip(spans, layer.stride, layer.dilation, strict=True)
+    for axis, (span, stride, dilation) in enumerate(windows):
         x = x.unfold(axis + 1, span, stride)[..., ::dilation]
     return x[positions]

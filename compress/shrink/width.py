@@ -2,49 +2,50 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from compress.shrink.group import Axis, Group
+from compress.shrink.group import Group
 
 Widths = Mapping[str, int]
+Cost = Callable[[Widths], float]
 
 
-@dataclass(frozen=True)
-class Limit:
-    cost: Callable[[Widths], float]
+class Limit(NamedTuple):
+    """An upper limit, `most`, on a cost that depends on the groups' widths."""
+
+    cost: Cost
     most: float
 
 
-def layerwise_cost(
-    groups: Sequence[Group], costs: Mapping[str, float]
-) -> Callable[[Widths], float]:
-    """A cost, such as MACs, that grows with each layer's inputs times its outputs."""
+def layerwise_cost(groups: Sequence[Group], costs: Mapping[str, float]) -> Cost:
+    """Return a function that estimates a total cost, such as MACs, from the groups' widths.
 
-    def shares(layer: str, side: Callable[[Group], dict[str, Axis]]) -> list[tuple[Group, float]]:
-        axes = [(group, side(group)[layer]) for group in groups if layer in side(group)]
-        return [(group, len(axis.positions) / axis.size) for group, axis in axes]
+    `costs` holds each layer's unpruned cost, which is scaled by the fractions of its inputs and of
+    its outputs that remain.
+    """
 
-    def left(parts: list[tuple[Group, float]], widths: Widths) -> float:
+    def shares(layer: str, direction: str) -> list[tuple[Group, float]]:
+        """Return each group's fraction of the layer's "inputs" or "outputs"."""
+        axes = [(group, getattr(group, direction).get(layer)) for group in groups]
+        return [(group, len(axis.positions) / axis.size) for group, axis in axes if axis]
+
+    def remaining(parts: list[tuple[Group, float]], widths: Widths) -> float:
         return 1 - sum(share * (1 - widths[group.name] / group.width) for group, share in parts)
 
-    layers = [
-        (cost, shares(name, lambda group: group.inputs), shares(name, lambda group: group.outputs))
-        for name, cost in costs.items()
-    ]
-    return lambda widths: sum(c * left(ins, widths) * left(outs, widths) for c, ins, outs in layers)
+    layers = [(c, shares(name, "inputs"), shares(name, "outputs")) for name, c in costs.items()]
+    return lambda widths: sum(
+        c * remaining(ins, widths) * remaining(outs, widths) for c, ins, outs in layers
+    )
 
 
 def aligned(group: Group, share: float, align: int) -> int:
-    """The allowed width that is nearest to a share of the group."""
+    """Return the allowed width that is nearest to the fraction `share` of the group's width."""
     step = _step(group, align)
-    return (
-        group.width
-        if share == 1
-        else min(group.width, max(1, round(group.width * share / step)) * step)
-    )
+    nearest = max(1, round(group.width * share / step)) * step
+    return group.width if share == 1 else min(group.width, nearest)
 
 
 def narrow(
@@ -54,21 +55,26 @@ def narrow(
     limits: Sequence[Limit],
     align: int,
 ) -> dict[str, int]:
-    """Take channels where they do the least harm for what they save, until all limits are met."""
+    """Return the widths, reduced until every limit is met or no group can be narrowed further.
+
+    Each step narrows the group that loses the least importance for the cost that it saves.
+    """
     widths = dict(widths)
-    held = {
-        group.name: _by_rank(group, scores[group.name]).values.sum(0).double().cumsum(0).tolist()
-        for group in groups
-    }
+    ranked = {group.name: _by_rank(group, scores[group.name]).values for group in groups}
+    cumulative = {name: each.sum(0).double().cumsum(0).tolist() for name, each in ranked.items()}
 
     def harm(group: Group, width: int) -> float:
-        # Scores add up only for small cuts; the logarithm makes a group's last channels dear.
-        kept = held[group.name]
+        """Return the estimated damage of narrowing the group to `width`.
+
+        Scores add up only when few channels are removed, so a logarithm makes a group's last
+        channels expensive.
+        """
+        kept = cumulative[group.name]
         now, after = (kept[w // group.parts - 1] + 1e-30 for w in (widths[group.name], width))
         return kept[-1] * math.log(now / after)
 
     while over := [(limit, cost) for limit in limits if (cost := limit.cost(widths)) > limit.most]:
-        offers = []
+        moves = []
         for group in groups:
             step = _step(group, align)
             # Wide groups move in larger strides, which keeps a large network quick to plan.
@@ -77,23 +83,26 @@ def narrow(
                 after = widths | {group.name: width}
                 saved = sum((cost - limit.cost(after)) / limit.most for limit, cost in over)
                 if saved > 0:
-                    offers.append((harm(group, width) / saved, group.name, width))
-        if not offers:
+                    moves.append((harm(group, width) / saved, group.name, width))
+        if not moves:
             break
-        _, name, width = min(offers)
+        _, name, width = min(moves)
         widths[name] = width
     return widths
 
 
 def best_channels(group: Group, scores: Tensor, width: int) -> Tensor:
+    """Return the indices of the `width` best channels, taken evenly from the group's parts."""
     within = _by_rank(group, scores).indices[:, : width // group.parts]
     starts = torch.arange(0, group.width, group.width // group.parts)
     return (within + starts[:, None]).flatten().sort().values
 
 
 def _step(group: Group, align: int) -> int:
+    """Return the number that the group's pruned width must be a multiple of."""
     return math.lcm(align // math.gcd(align, group.unit), group.parts)
 
 
 def _by_rank(group: Group, scores: Tensor) -> torch.return_types.sort:
+    """Sort the scores within each part of the group, the highest first."""
     return scores.view(group.parts, -1).sort(dim=1, descending=True, stable=True)
