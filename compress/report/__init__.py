@@ -1,1 +1,1 @@
-"""What a run found, as data, as a terminal table and as a page."""
+"""A run's results, as data, as terminal output and as an HTML page."""

@@ -1,4 +1,4 @@
-"""What `bench` found, as data and as tables."""
+"""The results of `bench`, as data and as tables."""
 
 from itertools import groupby
 from pathlib import PurePath
@@ -12,13 +12,17 @@ from compress.targets.timing import Latency
 
 
 class Timed(BaseModel):
+    """One model's measurements under one set of conditions.
+
+    `load_ms` and the fields after it are measured only when the target is this machine.
+    """
+
     file: str
     conditions: Conditions
     size_mb: float
     latency: Latency
     speedup: float  # over the first file, under the same conditions
     is_baseline: bool
-    # On this machine only:
     load_ms: float | None = None
     first_ms: float | None = None
     peak_mb: float | None = None  # what loading and running it adds to a process
@@ -26,8 +30,10 @@ class Timed(BaseModel):
 
 
 class Benchmark(BaseModel):
+    """The contents of bench.json."""
+
     format: Literal[1] = 1
-    conditions: Conditions  # the first of them
+    conditions: Conditions  # the first set, if the models were timed under several
     models: list[Timed]
     limit_ms: float | None = None
 
@@ -37,6 +43,7 @@ class Benchmark(BaseModel):
         return not self.too_slow()
 
     def too_slow(self) -> list[str]:
+        """Return a sentence for each model over the latency limit, the baseline excepted."""
         return [
             f"{each.file} takes {figure(each.latency.p50)} ms on {each.conditions}, over the limit "
             f"of {self.limit_ms:g} ms."
@@ -45,18 +52,16 @@ class Benchmark(BaseModel):
         ]
 
     def without_absolute_paths(self) -> Self:
-        """Return a copy to forward, with each absolute path cut to the end that tells it apart."""
+        """Return a copy to share, with each absolute path shortened to its unique ending."""
         paths = {PurePath(each.file) for each in self.models}
 
         def name(file: str) -> str:
             if not (path := PurePath(file)).is_absolute():
                 return file
-            length, others = 1, [other.parts for other in paths - {path}]
-            while length < len(path.parts) - 1 and any(
-                other[-length:] == path.parts[-length:] for other in others
-            ):
-                length += 1
-            return str(PurePath(*path.parts[-length:]))
+            others = [other.parts for other in paths - {path}]
+            endings = (path.parts[-length:] for length in range(1, len(path.parts)))
+            unique = (end for end in endings if all(each[-len(end) :] != end for each in others))
+            return str(PurePath(*next(unique, path.parts[1:] or path.parts)))
 
         models = [each.model_copy(deep=True) for each in self.models]
         for each in models:
@@ -64,10 +69,12 @@ class Benchmark(BaseModel):
         return self.model_copy(update={"models": models})
 
     def by_conditions(self) -> list[tuple[Conditions, list[Timed]]]:
+        """Return the measurements grouped by the conditions that they were taken under."""
         return [(key, list(rows)) for key, rows in groupby(self.models, lambda m: m.conditions)]
 
 
 def timing_table(rows: list[Timed]) -> Table:
+    """Return a table of the measurements, without the columns that some rows lack."""
     columns = ["Model", "p50 ms", "p90", "p99", "MB", "Speed", "Load ms", "First ms", "Peak MB"]
     cells = [
         [
@@ -83,7 +90,7 @@ def timing_table(rows: list[Timed]) -> Table:
 
 
 def operator_table(rows: list[Timed], most: int = 10) -> Table:
-    """Milliseconds in the operators that take any of the models longest."""
+    """Return the time spent in the `most` operators that take the largest share of any model."""
     shares = [(ms / each.latency.p50, op) for each in rows for op, ms in each.operator_ms.items()]
     operators = list(dict.fromkeys(op for _, op in sorted(shares, reverse=True)))[:most]
     cells = [
@@ -94,5 +101,5 @@ def operator_table(rows: list[Timed], most: int = 10) -> Table:
 
 
 def by_file(rows: list[Timed]) -> dict[str, Latency]:
-    """Numbered, since one file may be timed against itself."""
+    """Return the latencies by file name, numbered because a file may be timed against itself."""
     return {f"{each.file} ({at})": each.latency for at, each in enumerate(rows, 1)}

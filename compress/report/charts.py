@@ -16,7 +16,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 from compress.report.schema import Report
 from compress.targets.timing import Latency
 
-Given = ParamSpec("Given")
+Arguments = ParamSpec("Arguments")
 INK, GREY, BLUE = "#3b4450", "#aab2bd", "#1c6bd1"
 STYLE = {
     "svg.fonttype": "none",
@@ -31,9 +31,11 @@ STYLE = {
 }
 
 
-def chart(draw: Callable[Concatenate[Axes, Given], None]) -> Callable[Given, Markup]:
+def chart(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Arguments, Markup]:
+    """Turn a function that draws on axes into one that returns the chart as inline SVG."""
+
     @wraps(draw)
-    def as_svg(*args: Given.args, **options: Given.kwargs) -> Markup:
+    def as_svg(*args: Arguments.args, **options: Arguments.kwargs) -> Markup:
         with rc_context(STYLE):  # type: ignore[arg-type]
             figure = Figure((4.6, 3), layout="constrained")
             draw(figure.subplots(), *args, **options)
@@ -46,17 +48,13 @@ def chart(draw: Callable[Concatenate[Axes, Given], None]) -> Callable[Given, Mar
 
 @chart
 def frontier(axes: Axes, report: Report) -> None:
-    for origin in dict.fromkeys(each.origin for each in report.candidates):
-        own = [each for each in report.candidates if each.origin == origin]
-        name = origin.rpartition(":")[2].partition(".")[0][-28:]
-        axes.scatter(
-            [each.latency_ms for each in own], [each.val_drop for each in own], 24, label=name
-        )
-    for each in report.candidates:
-        if each.chosen:
-            axes.scatter(
-                each.latency_ms, each.val_drop, 170, "none", edgecolors=INK, label="chosen"
-            )
+    """Plot each candidate's accuracy drop against its latency, with the budget as dashed lines."""
+    for backbone in dict.fromkeys(each.origin for each in report.candidates):
+        own = [(c.latency_ms, c.val_drop) for c in report.candidates if c.origin == backbone]
+        name = backbone.rpartition(":")[2].partition(".")[0][-28:]
+        axes.scatter([ms for ms, _ in own], [drop for _, drop in own], 24, label=name)
+    for each in filter(lambda each: each.chosen, report.candidates):
+        axes.scatter(each.latency_ms, each.val_drop, 170, "none", edgecolors=INK, label="chosen")
     for check in report.budget:
         if check.name == "latency":
             axes.axvline(check.limit, color=GREY, ls="--", label="budget")
@@ -71,7 +69,7 @@ def frontier(axes: Axes, report: Report) -> None:
 
 @chart
 def latencies(axes: Axes, timings: Mapping[str, Latency]) -> None:
-    """Each timed call is a dot."""
+    """Plot a row for each model, with a dot for each timed call and a label at the median."""
     random = np.random.default_rng(0)
     for row, latency in enumerate(timings.values()):
         heights = row + random.uniform(-0.22, 0.22, len(latency.ms))
@@ -89,6 +87,7 @@ def latencies(axes: Axes, timings: Mapping[str, Latency]) -> None:
 
 @chart
 def widths(axes: Axes, layers: Mapping[str, Sequence[int]]) -> None:
+    """Plot each layer's number of channels before and after pruning."""
     before, after = zip(*layers.values(), strict=True)
     places = range(1, len(layers) + 1)
     axes.bar(places, before, 0.85, color=GREY, alpha=0.55, label="before")
@@ -100,6 +99,7 @@ def widths(axes: Axes, layers: Mapping[str, Sequence[int]]) -> None:
 
 @chart
 def losses(axes: Axes, curves: Mapping[str, Sequence[float]]) -> None:
+    """Plot each loss term over the course of training."""
     for name, values in curves.items():
         axes.plot(np.linspace(0, 1, len(values)), values, label=name)
     axes.set(xlabel="Training", ylabel="Weighted loss", ylim=(0, None))

@@ -1,4 +1,4 @@
-"""The pages that `run` and `bench` write: each one file, which needs no network."""
+"""The HTML pages that `run` and `bench` write. Each is one file that works offline."""
 
 import csv
 import warnings
@@ -28,6 +28,7 @@ def disagreements_page(report: Report, pictures: Sequence[Source]) -> str:
 
 
 def benchmark_files(result: Benchmark) -> dict[str, str]:
+    """Return the contents of bench.json, bench.csv and bench.html, by file name."""
     rows = [
         each.model_dump(exclude={"conditions", "latency", "operator_ms"})
         | each.conditions.model_dump()
@@ -36,7 +37,7 @@ def benchmark_files(result: Benchmark) -> dict[str, str]:
     ]
     writer = csv.DictWriter(table := StringIO(), rows[0])
     writer.writeheader()
-    writer.writerows({key: _as_text(value) for key, value in row.items()} for row in rows)
+    writer.writerows({key: _escape_formula(value) for key, value in row.items()} for row in rows)
     return {
         "bench.json": result.model_dump_json(indent=2),
         "bench.csv": table.getvalue(),
@@ -50,12 +51,11 @@ def _render(name: str, **values: Any) -> str:
     )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The browser's fonts draw the text, not ours.
-        return environment.get_template(f"{name}.html.jinja").render(
-            tables=tables, charts=charts, **values
-        )
+        template = environment.get_template(f"{name}.html.jinja")
+        return template.render(tables=tables, charts=charts, **values)
 
 
-def _as_text(value: Any) -> Any:
-    """A spreadsheet would run a cell that starts like a formula."""
+def _escape_formula(value: Any) -> Any:
+    """Return a CSV cell, with a quote in front if a spreadsheet would run it as a formula."""
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if is_formula else value

@@ -1,4 +1,4 @@
-"""Taking out of a report what its reader must not learn: paths, pictures' names and hosts."""
+"""Removing private details from a report: paths, the names of pictures, and hosts."""
 
 import os
 import re
@@ -25,15 +25,18 @@ def map_strings(change: Callable[[str], str], value: Any) -> Any:
 
 
 class Redactor:
-    """Rewrites text that any part of the program may have written, so none need take care."""
+    """A filter that removes private details from text, whichever part of the program wrote it.
+
+    A path in a sentence is assumed to end at a space, unless the space is in the name of a folder
+    that the job is known to use.
+    """
 
     def __init__(self, job: Job) -> None:
-        # In a sentence a path ends at a space, except within a folder that the job is known to use.
         search = job.search if isinstance(job, Recipe) else None
         candidates = [*search.candidates, *search.more_candidates] if search else []
         paths = *job.sources, *candidates, job.data, job.out, Path.home(), Path.cwd()
         given = [Path(path).expanduser() for path in paths if path]
-        whole = [Path(form(path)) for path in given for form in (os.path.abspath, os.path.realpath)]
+        whole = [Path(full(path)) for path in given for full in (os.path.abspath, os.path.realpath)]
         parents = {as_text(parent) for path in whole for parent in path.parents[:-1]}
         # A path that was given keeps its last part, unless something beneath it is meant.
         folders = sorted(parents | set(map(as_text, whole)), key=len, reverse=True)
@@ -45,11 +48,11 @@ class Redactor:
         self._in_data = as_text(job.data) + os.sep
 
     def text(self, text: str) -> str:
-        """Return the text with each absolute path cut to its last part, and no ssh address."""
+        """Return the text with each absolute path reduced to its last part, and no ssh address."""
         return self._folders.sub("", re.sub(r"ssh://\S*[^\s.,:;]", "ssh", as_text(text)))
 
     def note(self, note: str) -> str:
-        """Return the note as `text` does, and without the list of pictures after its colon."""
+        """Return the note redacted as by `text`, and without any list of pictures in it."""
         head, _, listed = note.partition(": ")
         if _names_a_picture(head):  # Nothing tells where in a sentence a file's name begins.
             return WITHHELD
@@ -70,7 +73,7 @@ def _names_a_picture(text: str) -> bool:
 
 
 def forwardable(report: Report, redactor: Redactor) -> Report:
-    """Return the report as report.html and report.json give it."""
+    """Return the report without private details, as report.html and report.json give it."""
     values = report.model_dump()
     values |= redactor.shared_fields(report.out, report.notes)
     for key in ("recipe", "candidates", "conditions"):

@@ -1,4 +1,4 @@
-"""What `report.json` holds."""
+"""The schema of `report.json`."""
 
 from typing import Any, Literal
 
@@ -30,7 +30,7 @@ class Stage(Accuracy):
 class Candidate(BaseModel):
     """A student that the search trained, scored on `val`."""
 
-    origin: str
+    origin: str  # the backbone that it was made from
     resolution: tuple[int, int]
     macs: int
     steps: int
@@ -42,6 +42,8 @@ class Candidate(BaseModel):
 
 
 class Disagreement(BaseModel):
+    """A test image for which the student and the teacher predict different classes."""
+
     file: str | None  # None in report.json, which names no picture
     label: str
     teacher: str
@@ -49,7 +51,7 @@ class Disagreement(BaseModel):
 
 
 class Check(BaseModel):
-    """One line of the budget."""
+    """One limit of the budget, and whether the final model meets it."""
 
     name: Literal["max_drop", "min_agreement", "latency", "size"]
     limit: float
@@ -59,6 +61,8 @@ class Check(BaseModel):
 
 
 class Report(BaseModel):
+    """The results of a run. The field names are the keys of report.json."""
+
     format: Literal[2] = 2
     out: str
     speedup: float
@@ -70,11 +74,11 @@ class Report(BaseModel):
     within_budget: bool
     budget: list[Check]
     stages: list[Stage]  # the teacher first, the file that ships last
-    forms: list[PrecisionResult]
+    forms: list[PrecisionResult]  # one for each precision that was tried
     candidates: list[Candidate] = []
     conditions: Conditions
     images: dict[str, int]
-    widths: dict[str, tuple[int, int]]  # each layer's, before and after; empty if none was cut
+    widths: dict[str, tuple[int, int]]  # each layer's, before and after; empty if none was pruned
     disagreements: list[Disagreement]  # some of them
     losses: dict[str, list[float]]
     notes: list[str]
@@ -83,7 +87,7 @@ class Report(BaseModel):
 
     @property
     def chosen_precision(self) -> PrecisionResult:
-        return next(form for form in self.forms if form.chosen)
+        return next(each for each in self.forms if each.chosen)
 
     @property
     def student_origin(self) -> str:
@@ -95,7 +99,7 @@ class Report(BaseModel):
 
     @property
     def summary(self) -> str:
-        """The gain, and what it cost."""
+        """A sentence that gives the gains in speed and size, and their cost in accuracy."""
         drop = self.drop
         metric = "mean recall" if self.recipe["metric"] == "balanced" else "top-1"
         gain = f"{self.speedup:.1f}x the teacher's speed and {self.smaller:.1f}x smaller"

@@ -11,6 +11,7 @@ from compress.runtime import progress
 
 @contextmanager
 def logging_to(folder: Path | None) -> Iterator[None]:
+    """Write training losses to TensorBoard in `folder`, if any, for the duration of the context."""
     if not folder:
         yield
         return
@@ -27,6 +28,6 @@ def logging_to(folder: Path | None) -> Iterator[None]:
         for name, value in terms.items():
             writer.add_scalar(f"loss/{name}", value, step)
 
-    # A resumed run writes its curves again from the start, in place of the broken ones.
+    # A resumed run writes its curves again from the start, replacing the interrupted ones.
     with SummaryWriter(str(folder), purge_step=0) as writer, progress.losses_to(write):
         yield
