@@ -1,6 +1,9 @@
-"""The ways in which models are commonly trained to take pictures."""
+"""The ways in which models are commonly trained to take pictures.
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+Each function stands for one choice, and yields the changes to a contract that are worth trying.
+"""
+
+from collections.abc import Iterator
 from itertools import product
 from typing import Any, get_args
 
@@ -12,9 +15,6 @@ from compress.networks.contract.parts import COMMON_SIDES, SIDES, Contract
 from compress.networks.contract.trial import Trial
 
 Change = dict[str, Any]
-Alternatives = Callable[
-    [Contract, Trial], Iterator[Change]
-]  # It yields the alternatives for one choice.
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 
 NEARBY = 1.35  # the ratio within which the rarer sizes are tried
@@ -49,11 +49,12 @@ def sizes(contract: Contract, trial: Trial) -> Iterator[Change]:
     """Yield the common sizes, and that of the pictures if they all have one."""
     sides = [side for side in COMMON_SIDES if side <= 2 * max(min(contract.input_size), 112)]
     yield from ({"input_size": (side, side)} for side in sides)
-    if (native := native_size(trial)) and max(native) <= max(COMMON_SIDES):
+    if (native := _native_size(trial)) and max(native) <= max(COMMON_SIDES):
         yield {"input_size": native}
 
 
 def nearby_sizes(contract: Contract, trial: Trial) -> Iterator[Change]:
+    """Yield the rarer sizes near the present one, unless that is the architecture's own."""
     side = min(contract.input_size)
     if not trial.is_usual(contract.input_size):
         yield from ({"input_size": [each]} for each in SIDES if 1 / NEARBY < each / side < NEARBY)
@@ -80,26 +81,14 @@ def contrasts(contract: Contract, trial: Trial) -> Iterator[Change]:
         yield {"mean": other[0].round(6).tolist(), "std": other[1].round(6).tolist()}
 
 
-def variants(
-    trial: Trial, contract: Contract, changes: Iterable[Change], free: Collection[str]
-) -> list[Contract]:
-    """Return the other contracts that these changes make, with all but the `free` parts held."""
-    held = {part: value for part, value in contract if part not in free}
-    changed = dict.fromkeys(contract.updated(change | held) for change in changes)
-    return [
-        each
-        for each in changed
-        if each != contract and each.crop_fits and trial.runs_at(each.input_size)
-    ]
-
-
-def native_size(trial: Trial) -> tuple[int, int] | None:
+def _native_size(trial: Trial) -> tuple[int, int] | None:
     """Return the height and width of the pictures, if those that were looked at share them."""
     found = {trial.picture(index).size[::-1] for index in range(min(16, len(trial.images)))}
     return found.pop() if len(found) == 1 else None
 
 
 def _statistics(trial: Trial, channels: int) -> Normalisation:
+    """Return the mean and standard deviation of the pictures' own pixels."""
     pictures = map(trial.picture, range(min(MEASURED_IMAGES, len(trial.images))))
     samples = [
         each.resize((32, 32), 0).convert("RGB" if channels == 3 else "L") for each in pictures

@@ -28,7 +28,7 @@ REVERSED = "/bgr"
 
 
 class Contract(BaseModel, frozen=True):
-    """Its fields are named as the flags that state them."""
+    """How a model takes pictures. Each field is named after the flag that states it."""
 
     input_size: tuple[int, int]
     resize: tuple[int, ...]  # the short side, or height and width
@@ -40,6 +40,7 @@ class Contract(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, network: Network) -> Self:
+        """Return the contract under which the network runs at present."""
         preprocess = network.preprocess
         graph = network.graph
         is_bgr = (
@@ -81,6 +82,7 @@ class Contract(BaseModel, frozen=True):
 
     @property
     def crop_fits(self) -> bool:
+        """Whether the resized picture is always large enough to crop the input from."""
         return all(np.greater_equal(self.preprocess.resized(1, 1), self.input_size))
 
     def applied_to(self, network: Network) -> Network:
@@ -127,6 +129,7 @@ def flag(part: str) -> str:
 
 
 def everything(by: StatedBy) -> dict[str, StatedBy]:
+    """Return a value for `Network.stated` in which every part has this one source."""
     return dict.fromkeys(Contract.model_fields, by)
 
 

@@ -13,38 +13,34 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from compress.data.splits import Split
 from compress.errors import InputError
-from compress.networks.contract.alternatives import (
-    Alternatives,
-    colours,
-    framings,
-    interpolations,
-    nearby_sizes,
-    sizes,
-    variants,
-)
+from compress.networks.contract import alternatives
+from compress.networks.contract.alternatives import Change, colours, nearby_sizes, sizes
 from compress.networks.contract.parts import Contract
 from compress.networks.contract.trial import BATCH, Trial
 from compress.networks.network import Network
 from compress.networks.trace import hooked
 
-WORK = 6e10  # MACs for each contract, which are about 30 passes of ResNet-18
+WORK = 4e10  # MACs for each contract, which are about 20 passes of ResNet-18
 IMAGES = 48, 256
 CLOSE = 0.1  # a mismatch of the first BatchNorm that counts as a fit
 CLEAR = 3  # the ratio between two mismatches that settles the matter
 
+Choice = Callable[[Contract, Trial], Iterable[Change]]
+FINE: list[Choice] = [nearby_sizes, alternatives.framings, alternatives.interpolations]
 BatchMoments = tuple[Tensor, Tensor]  # each channel's mean and variance over one batch
 
 
 class _Enough(Exception):
-    """It ends a forward pass once the last wanted layer has been measured."""
+    """Raised to end a forward pass once the last wanted layer has been measured."""
 
 
-class Statistics:
-    """It compares the teacher's activations under a contract with what its BatchNorms stored."""
+class NormStatistics:
+    """Compares the teacher's activations under a contract with those that its BatchNorms stored."""
 
-    def __init__(self, teacher: Network, trial: Trial, free: Collection[str]) -> None:
-        self.teacher, self.trial, self.free = teacher.copy(), trial, free
+    def __init__(self, teacher: Network, trial: Trial) -> None:
+        self.teacher, self.trial = teacher.copy(), trial
         self.teacher.module.to(memory_format=teacher.layout)
         parts = {name: teacher.module.get_submodule(name) for name in teacher.structure.modules}
         self.norms = [
@@ -54,22 +50,22 @@ class Statistics:
         ]
         self._distances = cache(self._measure)
 
-    def best_colours(self, start: Contract) -> Contract:
+    def best_colours(self, start: Contract, free: Collection[str]) -> Contract:
         """Return the channel order and normalisation that clearly fit best, or else `start`."""
-        best = self.closest_colours(start)
-        is_clear = self.colour_mismatch(best) < min(CLOSE, self.colour_mismatch(start) / CLEAR)
-        return best if is_clear else start
+        best = _descend(self.trial, start, [colours], free, self.colour_mismatch)
+        is_clear = CLEAR * self.colour_mismatch(best) < self.colour_mismatch(start)
+        return best if is_clear and self.colours_fit(best) else start
 
-    def closest_colours(self, start: Contract) -> Contract:
-        return _descend(self.trial, start, [colours], self.free, self.colour_mismatch)
+    def colours_fit(self, contract: Contract) -> bool:
+        return self.colour_mismatch(contract) < CLOSE
 
     def colour_mismatch(self, contract: Contract) -> float:
         """Return the distance of the first BatchNorm's means and variances from the stored ones."""
-        (shifts, stretches), *_ = self._distances(contract, 1, 2 * IMAGES[0])
+        (shifts, stretches), *_ = self._distances(contract, 1, IMAGES[0])
         return float((shifts + stretches).log1p().mean())
 
     def best_geometry(
-        self, start: Contract, axes: Iterable[Alternatives]
+        self, start: Contract, free: Collection[str], choices: Iterable[Choice] = FINE
     ) -> tuple[Contract, float]:
         """Return the size and framing that fit best, and how many times better than `start`."""
         count = int(np.clip(WORK / self.trial.cost(start), *IMAGES))
@@ -79,7 +75,7 @@ class Statistics:
             distances = self._distances(contract, len(self.norms), count)
             return float(np.mean([shifts.median() for shifts, _ in distances])) + 1e-9
 
-        best = _descend(self.trial, start, axes, self.free, mismatch)
+        best = _descend(self.trial, start, choices, free, mismatch)
         return best, mismatch(start) / mismatch(best)
 
     @torch.no_grad()
@@ -101,18 +97,20 @@ class Statistics:
         return [_distances(module.get_submodule(name), moments[name]) for name in moments]
 
 
-def best_by_signs(teacher: Network, trial: Trial, free: Collection[str]) -> Contract:
+def best_by_signs(teacher: Network, images: Split, free: Collection[str]) -> Contract:
     """Return the contract that the signs favour. Raise InputError if they only cast doubt."""
-    start, statistics = Contract.of(teacher), Statistics(teacher, trial, free)
+    start = Contract.of(teacher)
+    if not free:
+        return start
+    statistics = NormStatistics(teacher, trial := Trial(teacher, images))
     if statistics.norms:
-        closest, mismatch = statistics.closest_colours(start), statistics.colour_mismatch
-        best = statistics.best_colours(start)
+        best, mismatch = statistics.best_colours(start, free), statistics.colour_mismatch
+        closest = _descend(trial, start, [colours], free, mismatch)
         if best == closest or CLEAR * mismatch(closest) >= mismatch(start):
-            axes = sizes, nearby_sizes, framings, interpolations
-            refined, gain = statistics.best_geometry(best, axes)
-            # Random crops in training mislead this sign, so a usual size needs clear evidence.
-            is_usual = trial.is_usual(start.input_size) and refined.input_size == start.input_size
-            return refined if gain > CLEAR and not (is_usual and best == start) else best
+            refined, gain = statistics.best_geometry(best, free, [sizes, *FINE])
+            # Random crops in training mislead this sign, so it cannot overrule a usual framing.
+            is_usual = best == start and trial.is_usual(refined.input_size)
+            return refined if gain > CLEAR and not is_usual else best
         sign = "its BatchNorm statistics fit"
     else:
         count = int(np.clip(WORK / trial.cost(start), *IMAGES))
@@ -134,16 +132,18 @@ def best_by_signs(teacher: Network, trial: Trial, free: Collection[str]) -> Cont
 def _descend(
     trial: Trial,
     best: Contract,
-    axes: Iterable[Alternatives],
+    choices: Iterable[Choice],
     free: Collection[str],
     mismatch: Callable[[Contract], float],
 ) -> Contract:
-    for axis in axes:
-        best = min([best, *variants(trial, best, axis(best, trial), free)], key=mismatch)
+    """Make each choice in turn, taking the alternative with the least mismatch."""
+    for choice in choices:
+        best = min([best, *trial.variants(best, choice(best, trial), free)], key=mismatch)
     return best
 
 
 def _distances(norm: nn.Module, moments: list[BatchMoments]) -> tuple[Tensor, Tensor]:
+    """Return how far each channel's mean, and its variance, are from those that the norm stored."""
     assert isinstance(norm, nn.BatchNorm2d)
     assert norm.running_mean is not None and norm.running_var is not None
     mean, variance = (torch.stack(each).mean(0) for each in zip(*moments, strict=True))

@@ -1,8 +1,9 @@
 """Choosing among contracts by how well the teacher does with each, on the same labelled images."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,7 +26,7 @@ MACS_AN_ACTIVATION, MACS_A_RESIZE = 100, 6e7
 
 
 class Trial:
-    """It runs the teacher under any contract, and never on the same image twice."""
+    """The teacher's results on a fixed list of images under any contract, each computed once."""
 
     def __init__(self, teacher: Network, images: Split) -> None:
         self.images = images
@@ -38,18 +39,27 @@ class Trial:
         self._logits: dict[Contract, list[np.ndarray]] = {}
         self._pixels = lru_cache(64)(self._read)
         self._network = lru_cache(32)(lambda contract: contract.applied_to(self._teacher))
-        self.runs_at = cache(self._runs_at)
+        self._runs_at = cache(self._try_size)
         structure = teacher.structure
         work = structure.macs + MACS_AN_ACTIVATION * sum(each.outputs for each in structure.layers)
         self._work_a_pixel = work / math.prod(teacher.preprocess.size)
 
     def cost(self, contract: Contract) -> float:
-        """Return the work of one image."""
+        """Return the cost of scoring one image under the contract, in MACs."""
         return self._work_a_pixel * math.prod(contract.input_size) + MACS_A_RESIZE
 
     def is_usual(self, size: tuple[int, int]) -> bool:
         """Return whether this is the size that the teacher or its architecture states."""
         return "input_size" in self._teacher.stated and size == self._teacher.preprocess.size
+
+    def variants(
+        self, contract: Contract, changes: Iterable[Mapping[str, Any]], free: Collection[str]
+    ) -> list[Contract]:
+        """Return the usable contracts that these changes make, with only `free` parts changed."""
+        held = {part: value for part, value in contract if part not in free}
+        changed = dict.fromkeys(contract.updated({**change, **held}) for change in changes)
+        others = (each for each in changed if each != contract and each.crop_fits)
+        return [each for each in others if self._runs_at(each.input_size)]
 
     def picture(self, index: int) -> Image.Image:
         pixels = self._store[index]
@@ -71,13 +81,17 @@ class Trial:
         return np.nan_to_num(np.concatenate(batches)[:count], posinf=0, neginf=0)
 
     def seen(self, contract: Contract) -> int:
+        """Return how many images have been scored under the contract so far."""
         return sum(map(len, self._logits.get(contract, ())))
 
     def right(self, contract: Contract, count: int) -> np.ndarray:
         return self.task.right(self.logits(contract, count), self.targets[:count])
 
     def losses(self, contract: Contract, count: int) -> np.ndarray:
-        """Return each image's log loss at the best temperature, since contrast alone sways it."""
+        """Return each image's log loss at the temperature that fits these images best.
+
+        Otherwise a contract would gain merely by raising the contrast, and so the confidence.
+        """
         logits = self.logits(contract, count).astype(float)
         logits = logits / (logits.std(1, ddof=1).mean() + 1e-12)
         own, chance = (range(len(logits)), self.targets[:count]), LABEL_NOISE / logits.shape[1]
@@ -91,9 +105,13 @@ class Trial:
         return float(gains.mean() / (gains.std() / math.sqrt(len(gains)) + SMALLEST_GAIN / CLEAR))
 
     def leader(self, incumbent: Contract, challengers: Sequence[Contract], work: float) -> Contract:
-        """Return the best challenger, or the incumbent if all are worse, by successive halving."""
+        """Return the best challenger, or the incumbent if every challenger is worse.
+
+        This is successive halving: each round drops the worse half and scores the rest on more
+        images, until one is clearly ahead or about `work` MACs are spent.
+        """
         alive, count = list(challengers), 0
-        rounds = math.ceil(math.log2(len(alive) + 1)) + 1
+        rounds = max(4, math.ceil(math.log2(len(alive) + 1)) + 1)
         while alive and count < len(self.images):
             affordable = work / rounds / sum(map(self.cost, [incumbent, *alive]))
             count = max(2 * count, BATCH * max(1, int(affordable / BATCH)))
@@ -107,10 +125,8 @@ class Trial:
             ]
             lead = self.lead(alive[0], incumbent, count) if alive else 0
             # A challenger that is ahead is worth more images; one that is level is not.
-            can_pay = 2 * count * sum(map(self.cost, [incumbent, *alive])) <= work * (
-                1 + (lead > 1)
-            )
-            if not can_pay or (len(alive) == 1 and lead > CLEAR + 1):
+            next_round = 2 * count * sum(map(self.cost, [incumbent, *alive]))
+            if next_round > work * (2 if lead > 1 else 1) or (len(alive) == 1 and lead > CLEAR + 1):
                 break
         return alive[0] if alive else incumbent
 
@@ -118,6 +134,6 @@ class Trial:
         indices = range(start, min(start + BATCH, len(self.images)))
         return np.stack([preprocess.pixels(self.picture(index)) for index in indices])
 
-    def _runs_at(self, size: tuple[int, int]) -> bool:
+    def _try_size(self, size: tuple[int, int]) -> bool:
         contract = Contract.of(self._teacher).updated({"input_size": size})
         return runs(contract.applied_to(self._teacher))
