@@ -24,7 +24,7 @@ def bench(*models: str | Path | list[str | Path], **options: Any) -> Benchmark:
     The first model is the baseline. `options` are those of `BenchOptions`.
     """
     wanted = validate(BenchOptions, options)
-    targets = [target_named(name, side=wanted.input_size) for name in wanted.target]
+    targets = [target_named(name, input_size=wanted.input_size) for name in wanted.target]
     if len(wanted.threads) > 1 and any(name.startswith("browser") for name in wanted.target):
         raise InputError("A page cannot change its threads. Give the browser one --threads value.")
     given = (each for part in models for each in (part if isinstance(part, list) else [part]))

@@ -6,7 +6,7 @@ from typing import Any
 
 from compress.config.checking import validate
 from compress.config.data import DataOptions
-from compress.data.checks import Checked, includes, possible_twins, readable, unseen
+from compress.data.checks import Checked, includes, possible_copies, readable, unseen
 from compress.data.hints import Hints, fit_to_names
 from compress.data.listing import list_data
 from compress.data.read import divided, labelled
@@ -95,4 +95,4 @@ def _without_copies(splits: dict[str, Split], name: str) -> Split:
     earlier = splits.keys() & SPLITS[: SPLITS.index(name)]
     others = (file for each in earlier for file in splits[each].files)
     checked = readable(splits[name])
-    return unseen(checked, name, possible_twins(checked.split.files, others)).split
+    return unseen(checked, name, possible_copies(checked.split.files, others)).split

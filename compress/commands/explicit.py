@@ -37,7 +37,7 @@ def follow_recipe(inputs: RunInputs) -> RunResult:
         student, pruning = shrink(student, inputs.views, pruning)
         latest = export("pruned", student)
     elif recipe.student and not recipe.rounds:
-        student = fit_head(student, inputs.views) if student.blank_head else student
+        student = fit_head(student, inputs.views) if student.unfitted_head else student
         latest = export("student", student)
     if training:
         trained, training = _train(inputs, student, training, latest)

@@ -22,7 +22,7 @@ from compress.networks.contract.parts import Contract
 from compress.networks.contract.settle import open_parts
 from compress.networks.network import Network
 from compress.networks.students import load_assistant, starting_student
-from compress.networks.teachers import check_guesses, load_teacher
+from compress.networks.teachers import check_prediction_variety, load_teacher
 from compress.quantize.converter import CHECK_IMAGES
 from compress.report.verdict import announce_too_few_images
 from compress.runtime import progress
@@ -65,7 +65,7 @@ def prepare(recipe: Recipe, data: Data, clock: Clock, target: Target) -> RunInpu
     announce_too_few_images(recipe, data.test)
     teacher = load_teacher(recipe, data)
     active_teacher = load_assistant(recipe, teacher) or teacher
-    student = teacher.lead if recipe.searches else starting_student(recipe, teacher)
+    student = teacher.first_member if recipe.searches else starting_student(recipe, teacher)
     device = choose_device(recipe.device, active_teacher) if recipe.distill else CPU
     if recipe.distill and not recipe.searches:  # A wrong layer name fails here.
         feature_layers(active_teacher, "teacher", recipe.distill)
@@ -75,7 +75,7 @@ def prepare(recipe: Recipe, data: Data, clock: Clock, target: Target) -> RunInpu
     views = training_views(recipe, data, teacher.preprocess, augment, bool(recipe.distill))
 
     exported = timed_export(teacher, recipe.input, val_sample(data).files, "teacher")
-    target.try_out(exported.file.model)
+    target.check_can_run(exported.file.model)
     target_slowness, per_image = slowness(target), exported.seconds_per_image
     val = val_sample(data, VAL_SHARE * clock.left / per_image if recipe.searches else np.inf)
     data = replace(data, test=_affordable_test(recipe, data.test, clock.seconds / per_image))
@@ -89,7 +89,7 @@ def prepare(recipe: Recipe, data: Data, clock: Clock, target: Target) -> RunInpu
     if not (labelled := bool(data.test.classes) and recipe.min_agreement is None):
         val = classifier.labelled(val)
         data = replace(data, val=val, test=classifier.labelled(data.test))
-        check_guesses(val.names + data.test.names)
+        check_prediction_variety(val.names + data.test.names)
 
     reserve = Reserve(exported, target_slowness, len(data.test), teacher_is_tested=not labelled)
     networks = teacher, active_teacher, student
@@ -108,7 +108,7 @@ def _affordable_test(recipe: Recipe, test: Split, images_in_all_the_time: float)
     if not recipe.is_timed or count >= len(test):
         return test
     progress.note(f"There was time to test on {count:,} of the {len(test):,} images.")
-    return test.draw(count, recipe.is_balanced)
+    return test.stratified(count, recipe.is_balanced)
 
 
 def _settled_options(recipe: Recipe, teacher: Network, data: Data) -> dict[str, Any]:

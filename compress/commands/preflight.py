@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from compress.commands.ownership import require_free
-from compress.config.recipe import MODEL_FORMS, Job, Recipe
+from compress.config.recipe import MODEL_SYNTAX, Job, Recipe
 from compress.errors import InputError, did_you_mean, shortened
 
 # The keys of `compress.models.ARCHITECTURES`, which cannot be imported without torch.
@@ -75,10 +75,10 @@ def _check_model(name: str) -> None:
     elif not origin or not item:
         is_timms = name.partition(".")[0] in _names_in_source("timm")[0]
         hint = f" Did you mean 'timm:{name}'?" * is_timms
-        raise InputError(f"{shortened(name)!r} is not a model. Name one as {MODEL_FORMS}.{hint}")
+        raise InputError(f"{shortened(name)!r} is not a model. Name one as {MODEL_SYNTAX}.{hint}")
     elif origin.isidentifier() and origin not in (*PREFIXES, "python") and not _importable(origin):
         hint = did_you_mean(name, [f"{prefix}:{item}" for prefix in PREFIXES])
-        raise InputError(f"There is no module {origin!r}. Name a model as {MODEL_FORMS}.{hint}")
+        raise InputError(f"There is no module {origin!r}. Name a model as {MODEL_SYNTAX}.{hint}")
 
 
 def _check_published(library: str, name: str) -> None:

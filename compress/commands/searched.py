@@ -46,7 +46,7 @@ def search_for_student(inputs: RunInputs) -> RunResult:
     ):
         assistant, active_teacher = found.name, found.network
     options = recipe.distill
-    if not active_teacher.lead.structure.stages:  # It has no feature maps to distill from.
+    if not active_teacher.first_member.structure.stages:  # It has no feature maps to distill from.
         options = options.updated(loss=without_features(options.loss))
     targets = prepare_teacher(
         active_teacher, views, options, clock.part(TEACHER_SHARE), recipe.scratch, inputs.device

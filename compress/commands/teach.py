@@ -62,7 +62,7 @@ def _teach(options: TeachOptions, data: Data, clock: Clock) -> TeachResult:
     network = trainable(load(options.model, options, options.pretrained))
     device = choose_device(options.device, network)
     network = with_labels(network, data.classes)
-    if network.blank_head:  # It is fitted on plain views, whatever the augmentation.
+    if network.unfitted_head:  # It is fitted on plain views, whatever the augmentation.
         plain = Views(data.train, network.preprocess, Augment(), options.seed, options.scratch)
         network = fit_head(network, plain)
     augment = _checked_augment(options, network, data.train)

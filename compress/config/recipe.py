@@ -35,8 +35,8 @@ DeviceName = Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")]
 FormatVersion = Annotated[Literal[1], BeforeValidator(lambda given: 1 if given == "1" else given)]
 DEFAULT_MAX_DROP = 1.0
 DEFAULT_MIN_AGREEMENT = 95.0
-TARGET_FORMS = "cpu, ssh://user@host, browser, or browser:lan for a phone"
-MODEL_FORMS = (
+TARGET_SYNTAX = "cpu, ssh://user@host, browser, or browser:lan for a phone"
+MODEL_SYNTAX = (
     "timm:NAME, torchvision:NAME, hf:REPO, builtin:NAME, file.py:factory, package.module:factory, "
     "a folder that teach or run wrote, a float .onnx file, or a TorchScript or .pt2 file"
 )
@@ -104,7 +104,7 @@ class Recipe(Job):
     """The options of `run`."""
 
     teacher: Name | Annotated[list[Name], Field(min_length=1)] = option(
-        ..., f"The model to compress: {MODEL_FORMS}. Several make an ensemble."
+        ..., f"The model to compress: {MODEL_SYNTAX}. Several make an ensemble."
     )
     weights: Location | list[Location] | None = option(  # type: ignore[assignment]
         None, "The teacher's checkpoint, safetensors or a state dict; for an ensemble, one each."
@@ -148,7 +148,7 @@ class Recipe(Job):
         128, "The number of training images used to calibrate quantization.", le=MAX_SAMPLED
     )
     input: InputType = option("float", "The file's input: float (normalised NCHW) or uint8 (NHWC).")
-    target: str = option("cpu", f"Where latency is measured: {TARGET_FORMS}.")
+    target: str = option("cpu", f"Where latency is measured: {TARGET_SYNTAX}.")
     threads: Threads = option(1, "The number of threads at which latency is measured.")
     batch: TimedBatch = option(1, "The batch size at which latency is measured.")
     max_drop: Weight | None = option(
@@ -260,7 +260,7 @@ class BenchOptions(Options):
     """The options of `bench`."""
 
     target: Annotated[list[str], Listed, Field(min_length=1)] = option(
-        ["cpu"], f"Where to time the models: {TARGET_FORMS}. Repeat it for several."
+        ["cpu"], f"Where to time the models: {TARGET_SYNTAX}. Repeat it for several."
     )
     threads: Annotated[list[Threads], Listed, Field(min_length=1)] = option(
         [1], "The number of threads per inference. A list such as 1,2,4 times each."

@@ -78,7 +78,7 @@ def unseen(held_out: Checked, name: str, *earlier: np.ndarray) -> Checked:
     return held_out.where(~is_copy)
 
 
-def possible_twins(files: Collection[Source], among: Iterable[Source]) -> np.ndarray:
+def possible_copies(files: Collection[Source], among: Iterable[Source]) -> np.ndarray:
     """Return the hashes of the files in `among` that could be copies of one of `files`.
 
     Only files whose size matches are read.

@@ -86,7 +86,7 @@ def _sampled(split: Split, limit: int | None, name: str, every_class: bool) -> S
     if not limit or len(split) <= limit:
         return split
     progress.note(f"Sampled {limit:,} of the {len(split):,} {name} images.")
-    return split.draw(limit, every_class)
+    return split.stratified(limit, every_class)
 
 
 def labelled(split: Split, name: str) -> Split:

@@ -108,7 +108,7 @@ class Split:
         classes, sizes = self._numbered()
         return self._first(count, (self._sort_keys() * sizes[classes]).round(6))
 
-    def draw(self, count: int, every_class: bool) -> "Split":
+    def stratified(self, count: int, every_class: bool) -> "Split":
         """Return a stratified sample of up to `count` images.
 
         If `every_class`, one image of each class comes first, however rare it is. That suits

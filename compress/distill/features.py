@@ -24,7 +24,10 @@ def feature_layers(
     if not needs_of(options.loss) & FEATURES:
         return []
     structure = network.structure
-    stages = ["members.0." * bool(network.members) + each for each in network.lead.structure.stages]
+    stages = [
+        "members.0." * bool(network.members) + each
+        for each in network.first_member.structure.stages
+    ]
     named = options.layers.keys() if role == "teacher" else options.layers.values()
     if not (names := list(named) or stages[-options.stages :]):
         raise InputError(f"Found no feature maps in the {role}. Name them in distill.layers.")

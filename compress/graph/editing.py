@@ -86,7 +86,7 @@ class Graph:
     def opset(self) -> int:
         return next(entry.version for entry in self.shell.opset_import if not entry.domain)
 
-    def makers(self) -> dict[str, Node]:
+    def producers(self) -> dict[str, Node]:
         """Return the node that produces each tensor, by the tensor's name."""
         return {name: node for node in self.nodes for name in node.outputs}
 

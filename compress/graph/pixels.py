@@ -35,7 +35,7 @@ def taking_floats(source: Graph) -> Graph:
 
 
 def takes_pixels(graph: Graph) -> bool:
-    return NORMALISED in graph.makers()
+    return NORMALISED in graph.producers()
 
 
 def _with_input(source: Graph, kind: int, shape: list[int]) -> Graph:

@@ -82,7 +82,7 @@ def require_classes(teacher: Network, classes: Sequence[str], keep_all: bool) ->
     )
 
 
-def doubtful_classes(targets: np.ndarray, predictions: np.ndarray) -> set[int]:
+def mostly_wrong_classes(targets: np.ndarray, predictions: np.ndarray) -> set[int]:
     """Return the classes that are wrong on most of their images, as swapped ones would be."""
     right = np.bincount(targets, targets == predictions)
     return set(np.flatnonzero(2 * right < np.bincount(targets)).tolist())

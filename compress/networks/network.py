@@ -41,7 +41,7 @@ class Network:
     labels: tuple[str, ...] = ()  # empty while the outputs have no names
     plans: tuple[Plan, ...] = ()  # the structural changes made to that module, in order
     trained: bool = False  # whether it was loaded with trained weights
-    blank_head: bool = False  # whether its last layer has yet to be fitted to its features
+    unfitted_head: bool = False  # whether its last layer has yet to be fitted to its features
     stated: Mapping[str, StatedBy] = field(default_factory=dict)
     code: str = ""  # a digest of the user's source files that define it
     credit: str | None = None  # source and licence of published weights
@@ -55,14 +55,14 @@ class Network:
         tensors = (*self.module.state_dict().values(), self.logits(self.example()))
         return step_cache.digest(
             [self.architecture, self.preprocess, self.labels, self.plans, self.protected],
-            [self.trained, self.blank_head, self.code],
+            [self.trained, self.unfitted_head, self.code],
             [(type(part).__name__, part.extra_repr()) for part in self.module.modules()],
             self.graph.write().SerializeToString() if self.graph else b"",
             *(tensor.flatten().contiguous().view(torch.uint8).numpy().data for tensor in tensors),
         )
 
     @property
-    def lead(self) -> "Network":
+    def first_member(self) -> "Network":
         """The first member of an ensemble, or else the network itself. Students derive from it."""
         return self.members[0] if self.members else self
 
@@ -95,9 +95,9 @@ class Network:
         return self.structure.outputs
 
     @property
-    def can_answer(self) -> bool:
+    def can_predict(self) -> bool:
         """True if the network is trained, head included, so that its predictions are usable."""
-        return self.trained and not self.blank_head
+        return self.trained and not self.unfitted_head
 
     @property
     def folded(self) -> bool:

@@ -13,7 +13,7 @@ def pack(result: Network, base: Network) -> dict[str, Any]:
     return {
         "plans": [plan.model_dump_json() for plan in result.plans[len(base.plans) :]],
         "preprocess": result.preprocess.model_dump_json(),
-        "flags": {"trained": result.trained, "blank_head": result.blank_head},
+        "flags": {"trained": result.trained, "unfitted_head": result.unfitted_head},
         "state": result.module.state_dict(),
     }
 

@@ -46,13 +46,15 @@ def starting_student(recipe: Recipe, teacher: Network) -> Network:
     if recipe.student:
         return named_student(recipe, recipe.student, teacher)
     changes = recipe.shrink or recipe.distill
-    return protected(trainable(teacher.lead) if changes else teacher.lead, recipe.protect)
+    return protected(
+        trainable(teacher.first_member) if changes else teacher.first_member, recipe.protect
+    )
 
 
 def load_assistant(recipe: Recipe, teacher: Network) -> Network | None:
     """Load the recipe's assistant, if any. Raise InputError if it lacks the teacher's classes."""
     assistant = load_student(recipe.assistant, teacher) if recipe.assistant else None
-    if assistant and not assistant.can_answer:
+    if assistant and not assistant.can_predict:
         raise InputError(
             f"The assistant {recipe.assistant} does not know the teacher's classes. Name one that "
             "does, such as a folder that teach or run wrote, or leave assistant out."
@@ -74,12 +76,12 @@ def with_labels(network: Network, labels: Sequence[str]) -> Network:
     """Return the network with exactly these classes, from its own head or from one to be fitted."""
     # Published weights know their own classes, however many the data has.
     in_order = not network.credit
-    matched = match_classes(network, labels, in_order=in_order) if network.can_answer else None
+    matched = match_classes(network, labels, in_order=in_order) if network.can_predict else None
     if matched and matched.labels == tuple(labels):
         return matched
     if network.outputs != len(labels):
         network = with_new_head(network, len(labels))
-    return replace(network, labels=tuple(labels), blank_head=network.trained)
+    return replace(network, labels=tuple(labels), unfitted_head=network.trained)
 
 
 def protected(network: Network, patterns: Sequence[str]) -> Network:

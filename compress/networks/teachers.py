@@ -26,7 +26,7 @@ def load_teacher(recipe: Recipe, data: Data) -> Network:
     members = []
     for name, weights in recipe.teachers:
         network = load(name, recipe.model_copy(update={"weights": weights}))
-        if not network.can_answer:
+        if not network.can_predict:
             raise InputError(
                 f"{name} has no trained classifier of its own. Pass --weights, or train it with "
                 "`edge-compress teach`."
@@ -40,16 +40,18 @@ def load_teacher(recipe: Recipe, data: Data) -> Network:
     return members[0] if len(members) == 1 else ensemble_of(members)
 
 
-def check_lead(teacher: Network, teacher_top1: float, student_top1: float, doubt: float) -> None:
+def check_student_gap(
+    teacher: Network, teacher_top1: float, student_top1: float, noise_points: float
+) -> None:
     """Raise WeakTeacher if a student is far more accurate than the teacher.
 
-    A budget on the drop would then allow the student to be made as weak as the teacher. `doubt` is
-    the gap, in points, that sampling noise could explain. A teacher whose files state its whole
-    contract is trusted.
+    A budget on the drop would then allow the student to be made as weak as the teacher.
+    `noise_points` is the gap, in points, that sampling noise could explain. A teacher whose files
+    state its whole contract is trusted.
     """
     members = teacher.members or (teacher,)
     is_known = all(m.stated.get(part) == "files" for m in members for part in Contract.of(m).parts)
-    if student_top1 - teacher_top1 >= max(SUSPICIOUS_GAP, doubt) and not is_known:
+    if student_top1 - teacher_top1 >= max(SUSPICIOUS_GAP, noise_points) and not is_known:
         raise WeakTeacher(
             f"A barely trained student is right on {student_top1:.0f}% of the val images, and the "
             f"teacher on only {teacher_top1:.0f}%. Check that it was trained with "
@@ -58,7 +60,7 @@ def check_lead(teacher: Network, teacher_top1: float, student_top1: float, doubt
         )
 
 
-def check_guesses(names: list[str]) -> None:
+def check_prediction_variety(names: list[str]) -> None:
     """Raise InputError if the teacher predicts one class for every image of a large sample.
 
     Add a note if it predicts one class for more than 90% of them.

@@ -74,7 +74,7 @@ class RegionFinder:
 
     def __init__(self, graph: Graph, shapes: Shapes, layers: dict[Node, WeightedNode]) -> None:
         self.graph, self.shapes, self.layers = graph, shapes, layers
-        self.users, self.makers = graph.users(), graph.makers()
+        self.users, self.producers = graph.users(), graph.producers()
 
     def __iter__(self) -> Iterator[Region]:
         seen: set[str] = set()
@@ -93,9 +93,9 @@ class RegionFinder:
             if (name := pending.pop()) in region.tensors:
                 continue
             region.tensors.add(name)
-            closed &= name in self.makers and name != self.graph.output
+            closed &= name in self.producers and name != self.graph.output
             closed &= self.shapes[name][region.axis : region.axis + 1] == channels
-            for node in filter(None, [self.makers.get(name), *self.users[name]]):
+            for node in filter(None, [self.producers.get(name), *self.users[name]]):
                 writes = name in node.outputs
                 if layer := self.layers.get(node):
                     closed &= layer.channel_axis(self.shapes) == region.axis
@@ -130,7 +130,7 @@ class RegionFinder:
 
     def _is_gate(self, name: str) -> bool:
         """Return whether the tensor comes from a sigmoid, or from a clip to between 0 and 1."""
-        node = self.makers.get(name)
+        node = self.producers.get(name)
         return bool(node and (node.op in ("Sigmoid", "HardSigmoid") or self._ends(node) == [0, 1]))
 
     def _ends(self, node: Node) -> list[np.ndarray | None]:

@@ -31,13 +31,13 @@ class Simulated(Interpreter):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
-        makers = graph.makers()
+        producers = graph.producers()
         self.units: dict[str, tuple[float, float]] = {}  # each constant's step size and limit
         for node in graph.nodes:
             stored = [
-                makers[name].inputs[0]
+                producers[name].inputs[0]
                 for name in node.inputs[1:]
-                if name in makers and makers[name].op == "DequantizeLinear"
+                if name in producers and producers[name].op == "DequantizeLinear"
             ]
             if stored and stored[0] in graph.constants:
                 weights = graph.constants[stored[0]]

@@ -19,11 +19,11 @@ def lower(original: Graph, shapes: Shapes) -> tuple[Graph, Limits]:
     """Return the rewritten graph, and for some tensors the range outside which values act alike."""
     graph, limits = original.copy(), {}
     graph.nodes = [new for node in graph.nodes for new in _without_hard_swish(node)]
-    users, makers, nodes = graph.users(), graph.makers(), []
+    users, producers, nodes = graph.users(), graph.producers(), []
     graph.unshare({"Conv"})
     for node in graph.nodes:
         x = node.inputs[0] if node.inputs else ""
-        if _reads_tokens(graph, node, shapes) and makers[x].op != "LayerNormalization":
+        if _reads_tokens(graph, node, shapes) and producers[x].op != "LayerNormalization":
             # After GELU or attention nothing else could scale a channel, and a Mul costs little.
             node.inputs[0] = f"{node.output}{SCALED}"
             ones = graph.store(f"{node.output}/ones", np.ones(shapes[x][-1]))
@@ -52,7 +52,7 @@ def lower(original: Graph, shapes: Shapes) -> tuple[Graph, Limits]:
             alpha, beta = node.attributes.get("alpha", 0.2), node.attributes.get("beta", 0.5)
             if gates:
                 limits[x] = -beta / alpha, np.inf
-            if users[x] == [node] and _absorb(graph, makers.get(x), alpha, beta):
+            if users[x] == [node] and _absorb(graph, producers.get(x), alpha, beta):
                 result = x
             else:
                 nodes.append(_affine(graph, x, result, alpha * unit, beta * unit))

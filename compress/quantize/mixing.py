@@ -105,11 +105,11 @@ class Mixer:
     def _members(self) -> dict[str, list[Unit | str]]:
         """Return the units that write or read each tensor. "float" stands for any other node."""
         unit_of = {node: unit for unit in self.units for node in (unit.node, unit.rectifier)}
-        users, makers = self.graph.users(), self.graph.makers()
+        users, producers = self.graph.users(), self.graph.producers()
         members: dict[str, list[Unit | str]] = {}
         for name in self.tensor_noise:
             readers = [unit_of.get(node, "float") for node in users[name] if node.op != "Shape"]
-            maker = unit_of.get(makers[name]) if name in makers else None
+            maker = unit_of.get(producers[name]) if name in producers else None
             is_free = maker and maker.can_output_float
             members[name] = (readers or ["float"]) + ([] if is_free else [maker or "float"])
         return members

@@ -94,8 +94,9 @@ class Report(BaseModel):
         """A sentence that says whether the shipped model has the user's own architecture."""
         if not (student := self.recipe.get("student")):
             return "The model is your own network, compressed."
-        keep = " To keep your own architecture, use `run prune`." * bool(self.candidates)
-        return f"The model is not your network: it was made from {student}.{keep}"
+        hint = " To compress the teacher's own architecture, use `run prune` with no --student."
+        origin = f"The model was made from {student}, not from the teacher."
+        return origin + hint * bool(self.candidates)
 
     @property
     def summary(self) -> str:

@@ -80,7 +80,7 @@ def precision_line(report: Report) -> str:
     """Return sentences that say which precision was chosen and why, from the measurements."""
     chosen = report.chosen_precision
     others = [each for each in report.forms if each is not chosen]
-    line = f"Chose {_name(chosen)}" + ", as requested" * (not others)
+    line = f"Chose {_name(chosen)}" + ", the only precision measured" * (not others)
     if baseline := next((each for each in others if each.precision == "float32"), None):
         others.remove(baseline)
         speed = f"{baseline.latency_ms / chosen.latency_ms:.1f}x "

@@ -18,7 +18,7 @@ from compress.networks.students import load_student, named_student, protected, t
 from compress.runtime import progress
 from compress.search.latency import LatencyModel
 from compress.search.metric import Score
-from compress.shrink.depth import ended_at
+from compress.shrink.depth import truncated_at
 from compress.shrink.head_fit import probe_views
 
 RESOLUTIONS = (32, 48, 64, 96, 128, 160, 192, 224, 288, 384)
@@ -42,7 +42,7 @@ class Backbone:
     @property
     def is_ready(self) -> bool:
         """Whether this network is not the teacher, and can classify the data with no training."""
-        return bool(self.name) and self.network.can_answer
+        return bool(self.name) and self.network.can_predict
 
     def __str__(self) -> str:
         return self.name or "the teacher"
@@ -79,8 +79,8 @@ def load_backbones(recipe: Recipe, teacher: Network) -> Iterator[Backbone]:
             yield _backbone(name, trainable(load_student(name, teacher, seed=recipe.seed)))
         except DownloadError:
             progress.note(f"{name} could not be downloaded, so the search went on without it.")
-    if teacher.lead.structure.layers:  # An ONNX teacher has no layers to prune.
-        yield _backbone(None, protected(teacher.lead, recipe.protect))
+    if teacher.first_member.structure.layers:  # An ONNX teacher has no layers to prune.
+        yield _backbone(None, protected(teacher.first_member, recipe.protect))
 
 
 def _backbone(name: str | None, network: Network) -> Backbone:
@@ -136,7 +136,7 @@ def linear_probe(
     *held_out, own_logits = features(val)
     wanted = F.one_hot(labels, network.outputs).float()
     answers = [_ridge_logits(x, wanted, unseen) for x, unseen in zip(train, held_out, strict=True)]
-    if not network.blank_head:
+    if not network.unfitted_head:
         answers[-1] = own_logits
 
     resolution = min(network.preprocess.size)
@@ -145,7 +145,7 @@ def linear_probe(
         for end, logits in zip([*ends, None], answers, strict=True)
     ]
     starts.sort(key=lambda start: start.error * max(start.ms, fast_enough) ** LATENCY_POWER)
-    return next(start for start in starts if not start.end or ended_at(network, start.end))
+    return next(start for start in starts if not start.end or truncated_at(network, start.end))
 
 
 def _ridge_logits(features: Tensor, wanted: Tensor, unseen: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from compress.distill.blend import blended
 from compress.export.stage import Exported, export_checked
 from compress.networks.network import Network, runs
 from compress.networks.plan import Plan
-from compress.networks.teachers import check_lead
+from compress.networks.teachers import check_student_gap
 from compress.quantize.options import QuantizeOptions
 from compress.quantize.result import QuantizedModel
 from compress.quantize.stage import Quantizer
@@ -89,8 +89,10 @@ class Evaluator:
         whole, keep = Student.unpruned(backbone, start.ms), min(1, max_ms / start.ms)
         student = self.train(self._shrunk(whole, options, keep), Clock(seconds))
         if not self.recipe.trust_teacher:
-            doubt = 150 / math.sqrt(len(self.val.images))
-            check_lead(self.teacher, self.val.teacher_top1, student.score.top1, doubt=doubt)
+            noise_points = 150 / math.sqrt(len(self.val.images))
+            check_student_gap(
+                self.teacher, self.val.teacher_top1, student.score.top1, noise_points=noise_points
+            )
         return student
 
     def unpruned(self, trial: Student) -> Student:

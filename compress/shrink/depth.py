@@ -42,7 +42,7 @@ def rank_blocks(
     return sorted(blocks, key=lambda b: step_cache.part(f"without {b}", lambda: harm_per_cost(b)))
 
 
-def ended_at(network: Network, exit: str) -> Network | None:
+def truncated_at(network: Network, exit: str) -> Network | None:
     """Return the network truncated after the module `exit`, with a head that must be refitted.
 
     Return None if the head is too narrow to read that module, if a protected module would change,
@@ -57,4 +57,4 @@ def ended_at(network: Network, exit: str) -> Network | None:
     truncated = network.with_plan(
         Plan(drop=structure.exits[exit], inputs={head: list(range(width))})
     )
-    return replace(truncated, blank_head=True) if runs(truncated) else None
+    return replace(truncated, unfitted_head=True) if runs(truncated) else None

@@ -62,4 +62,4 @@ def fit_head(network: Network, views: Views) -> Network:
         head.weight.copy_((weight / scale).view_as(head.weight))
         if head.bias is not None:
             head.bias.copy_(bias - weight @ mean / scale)
-    return replace(network, blank_head=False)
+    return replace(network, unfitted_head=False)

@@ -15,7 +15,7 @@ from compress.networks.packing import pack, unpack
 from compress.networks.plan import Plan
 from compress.networks.structure import Layer
 from compress.runtime import progress, step_cache
-from compress.shrink.depth import dropping, ended_at, rank_blocks, removable_blocks
+from compress.shrink.depth import dropping, rank_blocks, removable_blocks, truncated_at
 from compress.shrink.group import plan_for
 from compress.shrink.groups import find_groups
 from compress.shrink.head_fit import PROBE_IMAGES, fit_head
@@ -64,7 +64,7 @@ def _shrink(
     with progress.task("Pruning") as update:
         network = folded(network) if options.fold_norms else network
         original = _truncate(_resize(network, options.resolution), options.end)
-        if original.blank_head:
+        if original.unfitted_head:
             original = fit_head(original, views)
         largest = original.structure.largest_activation
         count = min(options.images, max(16, ACTIVATION_LIMIT // largest))
@@ -101,7 +101,7 @@ def _truncate(network: Network, end: str | None) -> Network:
     """Return the network truncated after the module `end`. Raise InputError if it cannot be."""
     if end is None:
         return network
-    if end not in network.structure.exits or not (truncated := ended_at(network, end)):
+    if end not in network.structure.exits or not (truncated := truncated_at(network, end)):
         raise InputError(
             f"shrink.end: the head cannot move up to {end!r}."
             + did_you_mean(end, network.structure.exits)

@@ -35,7 +35,7 @@ class Cpu(Target):
 
     def cold_start(self, model: Path) -> Loaded:
         """Load the model in a new process, to measure its start-up time and memory in isolation."""
-        with _NewProcess(self.threads, self.batch, self.provider, self.side) as fresh:
+        with _NewProcess(self.threads, self.batch, self.provider, self.input_size) as fresh:
             return fresh.load(model)
 
     def operator_ms(self, model: Model) -> dict[str, float]:
@@ -44,7 +44,7 @@ class Cpu(Target):
             options = ort.SessionOptions()
             options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "p"))
             session = open_session(model, self.threads, options)
-            feed = noise_for(session, "The model", self.batch, self.side)
+            feed = noise_for(session, "The model", self.batch, self.input_size)
             for _ in range(PROFILED_RUNS):
                 session.run(None, feed)
             events = json.loads(Path(session.end_profiling()).read_bytes())

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from compress.config.recipe import TARGET_FORMS
+from compress.config.recipe import TARGET_SYNTAX
 from compress.errors import InputError
 from compress.targets.cpu import Cpu
 from compress.targets.ssh import Ssh
@@ -19,4 +19,4 @@ def target_named(name: str, **settings: Any) -> Target:
         from compress.targets.browser import Browser
 
         return Browser(name=name, **settings)
-    raise InputError(f"There is no target {name!r}. Write {TARGET_FORMS}.")
+    raise InputError(f"There is no target {name!r}. Write {TARGET_SYNTAX}.")

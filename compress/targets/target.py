@@ -83,7 +83,7 @@ class Target(ABC):
     threads: int = 1
     batch: int = 1
     provider: str = CPU_PROVIDER
-    side: int | None = None  # for the axes of an input that a file leaves free
+    input_size: int | None = None  # for the axes of an input that a file leaves free
     name: str = "cpu"
 
     @abstractmethod
@@ -129,7 +129,7 @@ class Target(ABC):
         self.request("clear")
         return latencies
 
-    def try_out(self, model: Model) -> None:
+    def check_can_run(self, model: Model) -> None:
         """Check that a remote target can run the model, so that it fails before the long work."""
         if self.name != "cpu":
             self.load(model)
@@ -139,7 +139,7 @@ class Target(ABC):
         """Load the model on the target, and check its output against this machine's."""
         name = str(model) if isinstance(model, Path) else "the model"
         session = open_session(model)
-        feed = noise_for(session, name, self.batch, self.side)
+        feed = noise_for(session, name, self.batch, self.input_size)
         settings = {"threads": self.threads, "provider": self.provider}
         tensors = {key: encoded(values) for key, values in feed.items()}
         loaded = self._ask(Loaded, "load", model=self.packed(model), feed=tensors, **settings)

@@ -128,7 +128,7 @@ def test_a_small_sample_is_not_the_first_classes_and_a_draw_lacks_none():
     split = Split(list(range(len(names))), names)
     for some in (split.sample(40), split.evenly(40)):
         assert len(some.classes) == 40 and some.classes[-2] > "150"
-    assert len(split.draw(400, every_class=True).classes) == 201
+    assert len(split.stratified(400, every_class=True).classes) == 201
 
 
 def test_one_file_more_or_less_leaves_the_division_as_it_was(tmp_path):

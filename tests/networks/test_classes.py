@@ -13,7 +13,7 @@ from compress.config.model import ModelOptions
 from compress.networks.classes import check_answers, require_classes
 from compress.networks.loading.load import load
 from compress.networks.students import with_labels
-from compress.networks.teachers import check_guesses
+from compress.networks.teachers import check_prediction_variety
 
 
 @pytest.fixture
@@ -84,11 +84,11 @@ def test_a_partly_wrong_order_is_found_among_many_classes():
 def test_a_published_head_is_not_taken_for_a_thousand_other_classes():
     network = replace(network_of(nn.Sequential(unit(3, 8), head(8, 1000))), labels=(), trained=True)
     labels = [f"kind{number}" for number in range(1000)]
-    assert not with_labels(network, labels).blank_head
-    assert with_labels(replace(network, credit="someone"), labels).blank_head
+    assert not with_labels(network, labels).unfitted_head
+    assert with_labels(replace(network, credit="someone"), labels).unfitted_head
 
 
 def test_a_teacher_with_one_answer_cannot_teach_unlabelled_images():
-    check_guesses(["a"] * 99 + ["b"])
+    check_prediction_variety(["a"] * 99 + ["b"])
     with pytest.raises(InputError, match="answers a for 100 of 100"):
-        check_guesses(["a"] * 100)
+        check_prediction_variety(["a"] * 100)

@@ -20,7 +20,7 @@ from compress.export.classifier import Classifier
 from compress.networks.contract.parts import Contract
 from compress.networks.loading.load import load
 from compress.networks.loading.user_code import registered_modules
-from compress.networks.teachers import WeakTeacher, check_lead, load_teacher
+from compress.networks.teachers import WeakTeacher, check_student_gap, load_teacher
 from compress.runtime import progress
 from compress.tasks.classification import Classification
 
@@ -215,7 +215,7 @@ def test_a_size_that_the_images_cannot_tell_is_asked_for(tmp_path):
 
 
 def test_a_student_far_above_its_teacher_stops_the_run_unless_the_contract_is_certain(teacher):
-    check_lead(teacher, 80, 100, doubt=7)
-    check_lead(doubted := replace(teacher, stated={}), 80, 100, doubt=25)
+    check_student_gap(teacher, 80, 100, noise_points=7)
+    check_student_gap(doubted := replace(teacher, stated={}), 80, 100, noise_points=25)
     with pytest.raises(WeakTeacher, match=r"100%.*80%.*--input-size 32"):
-        check_lead(doubted, 80, 100, doubt=7)
+        check_student_gap(doubted, 80, 100, noise_points=7)

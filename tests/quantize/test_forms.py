@@ -43,7 +43,7 @@ def run(graph, x):
 
 def operands(graph, name):
     """The constants of the node that makes `name`."""
-    return [graph.constants[n] for n in graph.makers()[name].inputs if n in graph.constants]
+    return [graph.constants[n] for n in graph.producers()[name].inputs if n in graph.constants]
 
 
 @pytest.mark.parametrize("sign", [1, -1])

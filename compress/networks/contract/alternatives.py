@@ -11,7 +11,7 @@ import numpy as np
 
 from compress.config.model import Activation
 from compress.data.preprocess import IMAGENET_MEAN, IMAGENET_STD
-from compress.networks.contract.parts import COMMON_SIDES, SIDES, Contract
+from compress.networks.contract.parts import COMMON_RESOLUTIONS, RESOLUTIONS, Contract
 from compress.networks.contract.trial import Trial
 
 Change = dict[str, Any]
@@ -47,17 +47,25 @@ def colours(contract: Contract, trial: Trial) -> Iterator[Change]:
 
 def sizes(contract: Contract, trial: Trial) -> Iterator[Change]:
     """Yield the common sizes, and that of the pictures if they all have one."""
-    sides = [side for side in COMMON_SIDES if side <= 2 * max(min(contract.input_size), 112)]
+    sides = [side for side in COMMON_RESOLUTIONS if side <= 2 * max(min(contract.input_size), 112)]
     yield from ({"input_size": (side, side)} for side in sides)
-    if (native := _native_size(trial)) and max(native) <= max(COMMON_SIDES):
+    if (native := _native_size(trial)) and max(native) <= max(COMMON_RESOLUTIONS):
         yield {"input_size": native}
+
+
+def smaller_sizes(contract: Contract, trial: Trial) -> Iterator[Change]:
+    yield from (
+        {"input_size": [each]} for each in COMMON_RESOLUTIONS if each < min(contract.input_size)
+    )
 
 
 def nearby_sizes(contract: Contract, trial: Trial) -> Iterator[Change]:
     """Yield the rarer sizes near the present one, unless that is the architecture's own."""
     side = min(contract.input_size)
     if not trial.is_usual(contract.input_size):
-        yield from ({"input_size": [each]} for each in SIDES if 1 / NEARBY < each / side < NEARBY)
+        yield from (
+            {"input_size": [each]} for each in RESOLUTIONS if 1 / NEARBY < each / side < NEARBY
+        )
 
 
 def framings(contract: Contract, trial: Trial) -> Iterator[Change]:

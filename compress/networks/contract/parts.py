@@ -18,9 +18,9 @@ from compress.networks.network import Network, StatedBy
 from compress.networks.plan import RESIZER, Plan
 
 # The input sizes that models are trained at, the likeliest first.
-COMMON_SIDES = 224, 32, 28, 64, 128, 96, 48, 256, 160, 299
-SIDES = (
-    *COMMON_SIDES,
+COMMON_RESOLUTIONS = 224, 32, 28, 64, 128, 96, 48, 256, 160, 299
+RESOLUTIONS = (
+    *COMMON_RESOLUTIONS,
     *(36, 40, 50, 56, 72, 80, 100, 112, 120, 144, 150, 176, 180, 192, 200, 227),
     *(240, 288, 300, 320, 384, 448, 512, 24, 16),
 )
@@ -44,7 +44,7 @@ class Contract(BaseModel, frozen=True):
         preprocess = network.preprocess
         graph = network.graph
         is_bgr = (
-            REVERSED in graph.makers() if graph else getattr(network.module, "reads_bgr", False)
+            REVERSED in graph.producers() if graph else getattr(network.module, "reads_bgr", False)
         )
         step = -1 if is_bgr else 1
         kinds = (part.kind for part in network.module.modules() if isinstance(part, HeadActivation))
@@ -160,7 +160,7 @@ def as_stated(network: Network, values: Mapping[str, Any], by: StatedBy) -> Netw
 def _with_channels_reversed(source: Graph) -> Graph:
     """Return the graph with a reversal of its input's channels added, or taken away."""
     graph = source.copy()
-    if reversal := graph.makers().get(REVERSED):
+    if reversal := graph.producers().get(REVERSED):
         graph.nodes.remove(reversal)
     old, new = (REVERSED, graph.input) if reversal else (graph.input, REVERSED)
     for node in graph.nodes:

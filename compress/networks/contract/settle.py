@@ -8,12 +8,12 @@ import numpy as np
 from compress.data.source import names_of
 from compress.data.splits import UNLABELLED, Data, Split
 from compress.errors import InputError
-from compress.networks.classes import NearChance, check_answers, doubtful_classes
+from compress.networks.classes import NearChance, check_answers, mostly_wrong_classes
 from compress.networks.contract.alternatives import (
     contrasts,
 )
 from compress.networks.contract.descent import WORK_A_CHOICE, best_colours_and_size, best_contract
-from compress.networks.contract.parts import SIDES, Contract, flag
+from compress.networks.contract.parts import RESOLUTIONS, Contract, flag
 from compress.networks.contract.signs import NormStatistics, best_by_signs
 from compress.networks.contract.trial import CLEAR, Trial
 from compress.networks.network import Network
@@ -93,9 +93,10 @@ def _settle(teacher: Network, images: Split, data: Data) -> Contract:
             best = unconstrained
         _check_classes(teacher, trial, unconstrained, count, data)
     if _is_much_better(trial, unconstrained, best):
+        flags = unconstrained.flags(unconstrained.differences(best))
         raise InputError(
             f"{_comparison(trial, unconstrained, best)} If that is how it was trained, pass "
-            f"{unconstrained.flags(unconstrained.differences(best))}, or leave those flags out. {TRUST}"
+            f"{flags}, or leave those flags out. {TRUST}"
         )
     if best != start and not (statistics.norms and statistics.colours_fit(best)):
         _require_common_normalisation(trial, best, free)
@@ -111,7 +112,7 @@ def _check_classes(
     targets, guesses = trial.targets[:count], teacher.task.answers(trial.logits(contract, count))
     check_answers(teacher.labels, targets, guesses)
     # Two swapped classes among many show only on more images of those two.
-    doubtful = {teacher.labels[at] for at in doubtful_classes(targets, guesses)}
+    doubtful = {teacher.labels[at] for at in mostly_wrong_classes(targets, guesses)}
     seen = set(trial.images.files[:count])
     pool = _mixed(*(_with_labels(each, doubtful) for each in (data.val, data.train)))
     more = pool.take([at for at, file in enumerate(pool.files) if file not in seen])
@@ -134,7 +135,7 @@ def _require_common_normalisation(trial: Trial, best: Contract, free: Collection
 def _require_clear_size(trial: Trial, best: Contract, free: Collection[str]) -> None:
     """Raise InputError if a much smaller size does as well: too large a one inflates speed-ups."""
     side = min(best.input_size)
-    smaller = [each for each in sorted(SIDES) if 24 <= each <= side / SIZE_DOUBT][-1:]
+    smaller = [each for each in sorted(RESOLUTIONS) if 24 <= each <= side / SIZE_DOUBT][-1:]
     changes = ({"input_size": [each]} for each in smaller if not trial.is_usual(best.input_size))
     for other in trial.variants(best, changes, free):
         trial.leader(other, [best], 3 * WORK_A_CHOICE)  # It scores as many images as are needed.

@@ -15,8 +15,15 @@ from torch import Tensor, nn
 
 from compress.data.splits import Split
 from compress.errors import InputError
-from compress.networks.contract import alternatives
-from compress.networks.contract.alternatives import Change, colours, nearby_sizes, sizes
+from compress.networks.contract.alternatives import (
+    Change,
+    colours,
+    framings,
+    interpolations,
+    nearby_sizes,
+    sizes,
+    smaller_sizes,
+)
 from compress.networks.contract.parts import Contract
 from compress.networks.contract.trial import BATCH, Trial
 from compress.networks.network import Network
@@ -28,7 +35,7 @@ CLOSE = 0.1  # a mismatch of the first BatchNorm that counts as a fit
 CLEAR = 3  # the ratio between two mismatches that settles the matter
 
 Choice = Callable[[Contract, Trial], Iterable[Change]]
-FINE: list[Choice] = [nearby_sizes, alternatives.framings, alternatives.interpolations]
+FINE: list[Choice] = [interpolations, smaller_sizes, nearby_sizes, framings]
 BatchMoments = tuple[Tensor, Tensor]  # each channel's mean and variance over one batch
 
 

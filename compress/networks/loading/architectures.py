@@ -10,7 +10,7 @@ import timm
 import torchvision
 from torch import nn
 
-from compress.config.recipe import MODEL_FORMS
+from compress.config.recipe import MODEL_SYNTAX
 from compress.data.preprocess import Preprocess
 from compress.errors import DownloadError, InputError, did_you_mean
 from compress.networks.contract.parts import as_stated, everything
@@ -49,7 +49,7 @@ def build(name: str, pretrained: bool, channels: int | None = None) -> Network:
     source, _, item = name.partition(":") if name.startswith("hf:") else name.rpartition(":")
     if not source or not item:
         hint = f" Did you mean 'timm:{name}'?" if timm.is_model(name) else ""
-        raise InputError(f"{name!r} is not a model. Name one as {MODEL_FORMS}.{hint}")
+        raise InputError(f"{name!r} is not a model. Name one as {MODEL_SYNTAX}.{hint}")
     if source == "timm":
         return _timm(item, pretrained, channels or 3)
     if source == "torchvision":

@@ -53,7 +53,7 @@ def from_transformers(name: str, pretrained: bool) -> Network:
         f"hf:{name}",
         _labels(module),
         trained=pretrained,
-        blank_head=blank,
+        unfitted_head=blank,
         credit=credit,
         stated=everything("files"),
     )

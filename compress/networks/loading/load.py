@@ -52,7 +52,7 @@ def load(name: str, options: ModelOptions, pretrained: bool = True) -> Network:
             network = _with_head_of(state, network)
         used = {layer.name for layer in network.structure.layers} if running else set()
         load_strictly(network.module, state, options.weights, used)
-        network = replace(network, trained=True, blank_head=False)
+        network = replace(network, trained=True, unfitted_head=False)
     network = giving_logits(network if running else as_graph(network))
     network = as_stated(network, {k: flags[k] for k in flags.keys() & {"head_activation"}}, "flags")
     _note_overruled(in_files, flags, network)
@@ -134,7 +134,7 @@ def _from_folder(folder: Path) -> Network:
     load_strictly(network.module, state, folder / WEIGHTS, used)
     _migrate(network, saved)
     with progress.watched_by(progress.Watcher()):
-        network = giving_logits(replace(network, trained=True, blank_head=False))
+        network = giving_logits(replace(network, trained=True, unfitted_head=False))
     expected = np.array(saved.fingerprint)
     tolerance = 1e-3 * abs(expected).max(initial=0)
     if saved.fingerprint and not np.allclose(fingerprint(network), expected, 0, tolerance):

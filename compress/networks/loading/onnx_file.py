@@ -41,7 +41,7 @@ def read_onnx(file: Path) -> tuple[Graph, dict[str, str]]:
 
 def _flatten_output(graph: Graph) -> None:
     """Flatten an output of batch x classes x 1 x 1 to batch x classes."""
-    graph.makers()[graph.output].outputs[0] = "/scores"
+    graph.producers()[graph.output].outputs[0] = "/scores"
     graph.nodes.append(Node("Flatten", ["/scores"], [graph.output]))
     del graph.shell.graph.output[0].type.tensor_type.shape.dim[2:]
 

@@ -108,7 +108,7 @@ def _with_logarithm(network: Network) -> Network:
         network.module.register_forward_hook(_logarithm)
         return network
     graph = network.graph.copy()
-    graph.makers()[graph.output].outputs[0] = "/probabilities"
+    graph.producers()[graph.output].outputs[0] = "/probabilities"
     floor = graph.store("/least_probability", MIN_PROBABILITY)
     graph.nodes += [
         Node("Clip", ["/probabilities", floor], ["/positive"]),

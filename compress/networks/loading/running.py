@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from compress.errors import InputError
-from compress.networks.contract.parts import SIDES, Contract
+from compress.networks.contract.parts import RESOLUTIONS, Contract
 from compress.networks.loading.architectures import from_onnx
 from compress.networks.loading.programs import is_program, write_onnx
 from compress.networks.network import Network, runs
@@ -72,7 +72,7 @@ def _at_each_size(network: Network) -> Iterator[Network]:
     yield network
     if network.stated.get("input_size") not in ("flags", "files"):
         contract = Contract.of(network)
-        for resolution in SIDES:
+        for resolution in RESOLUTIONS:
             yield contract.updated({"input_size": [resolution]}).applied_to(network)
 
 

@@ -16,7 +16,7 @@ from torch._dynamo import OptimizedModule
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils import prune
 
-from compress.config.recipe import MODEL_FORMS
+from compress.config.recipe import MODEL_SYNTAX
 from compress.errors import InputError, did_you_mean
 from compress.runtime import step_cache
 
@@ -68,7 +68,8 @@ def from_factory(source: str, factory: str) -> tuple[nn.Module, bool]:
     except Exception as error:  # The user's code can raise anything.
         raise InputError(
             f"Cannot build {source}:{factory}: {type(error).__name__}: {error}\n"
-            f"A factory takes no arguments and returns an nn.Module. Name a model as {MODEL_FORMS}."
+            "A factory takes no arguments and returns an nn.Module. "
+            f"Name a model as {MODEL_SYNTAX}."
         ) from error
     if not isinstance(module, nn.Module):
         raise InputError(f"{source}:{factory} returned {type(module).__name__}, not an nn.Module.")
