@@ -40,7 +40,7 @@ def test_an_integer_model_states_its_speedup_and_its_share_of_integer_kernels():
 
 def test_float32_is_explained_by_what_the_others_lack():
     float32 = measured("float32", 2, 8, chosen=True)
-    assert precision_line(report_of(float32)) == "Chose float32, as requested."
+    assert precision_line(report_of(float32)) == "Chose float32, the only precision measured."
     assert precision_line(report_of(float32, measured("int8", 3, 2))) == (
         "Chose float32. By comparison, int8 is slower (3 ms)."
     )
