@@ -39,7 +39,8 @@ def predict(
 ) -> list[Prediction]:
     """Return one result for each picture, in order. One that cannot be read has an `error`.
 
-    `images` are files, folders to search for them, or PIL images.
+    `images` are files, folders to search for them, or PIL images. Each result lists the `top` most
+    probable classes.
     """
     classifier = Classifier(model_file(model))
     given = [images] if isinstance(images, Picture) else images

@@ -51,7 +51,7 @@ def train(
     if saved:
         schedule.steps, schedule.taken = saved["steps"], len(losses)
     progress.trained(*losses)
-    learner, steps = _begin(student, views, options, teacher, device, saved)
+    learner, steps = _prepare_training(student, views, options, teacher, device, saved)
 
     def state() -> dict[str, Any]:
         tensors = {"learner": learner.snapshot(), "random": torch.get_rng_state()}
@@ -76,13 +76,13 @@ def train_as_worker(views: Views) -> Any:
         device = torch.device(kind)
         if teacher:
             teacher.attach(views, device)
-        _, steps = _begin(student, views, options, teacher, device, saved)
+        _, steps = _prepare_training(student, views, options, teacher, device, saved)
         for _ in steps(iter(())):
             pass
     return order
 
 
-def _begin(
+def _prepare_training(
     student: Network,
     views: Views,
     options: Distill,
@@ -93,6 +93,8 @@ def _begin(
     """Return the learner, and a generator function that takes steps and yields their losses.
 
     Rank 0 passes that function its learning rates. The other processes receive them by broadcast.
+    A batch is an array of view numbers, and view `n` shows image `n % len(views)`. `saved` is the
+    checkpoint to resume from, if there is one.
     """
     labels = torch.from_numpy(student.task.targets(views.split))
     # Each round of pruning and training samples other batches.
@@ -118,13 +120,13 @@ def _begin(
         torch.set_rng_state(saved["random"])
 
     def steps(rates: Iterator[float]) -> Iterator[dict[str, float]]:
-        losses = distributed.synchronised(learner)
+        compute_losses = distributed.synchronised(learner)
         # A CPU has no core to spare for the next batches; a GPU would wait for them.
         rendered = (map if device.type == "cpu" else ahead)(render, islice(stream, taken, None))
         for number, parts in enumerate(rendered, taken + 1):
             if (rate := distributed.broadcast(next(rates, None))) is None:
                 return
-            if not learner.improve(terms := losses(batch(*parts)), rate):
+            if not learner.improve(terms := compute_losses(batch(*parts)), rate):
                 raise StageError(
                     f"Training diverged at step {number}. Lower the learning_rate, or the weights "
                     "of the loss."

@@ -39,8 +39,7 @@ class Schedule:
 
 
 def batches(images: int, views: int | None, size: int, seed: int) -> Iterator[np.ndarray]:
-    """Yield batches of view numbers without end, from the first `views` views or from ever new
-    ones.
+    """Yield endless batches of view numbers, from the first `views` views or from ever new ones.
 
     An epoch shows each image once. Short batches are dropped: SP learns nothing from one image.
     """

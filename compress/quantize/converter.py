@@ -21,7 +21,8 @@ CHECK_IMAGES = 200
 CACHED_BATCHES = 16  # decoded once; any more are decoded at each pass, so that memory stays flat
 MARGIN = 2  # Half of the budget is left for sampling noise in the test set.
 TRIES, AIM = 4, 0.85
-PRICES = [0, *np.geomspace(1e5, 1e12, 127)]
+# The price of noise is the latency, in nanoseconds, that is worth a KL divergence of 1.
+PRICES, HIGH_PRICE = [0, *np.geomspace(1e5, 1e12, 127)], 1e9
 MAC_WEIGHTS = np.geomspace(1, 1e5, 64)
 
 
@@ -138,11 +139,15 @@ class Converter:
 
     @cached_property
     def _least_noisy(self) -> frozenset[Unit]:
-        """The mix with the least noise that still has `min_share` of its MACs on integers."""
-        share, solve, price = self._calibrated.integer_share, self._calibrated.mixer.integers, 1e9
+        """The mix with the least noise that still has `min_share` of its MACs on integers.
+
+        Noise is given a high price, and the value of a MAC is raised until the share is reached.
+        If it never is, every layer runs on integers.
+        """
+        share, solve = self._calibrated.integer_share, self._calibrated.mixer.integers
         return _first(
             [*MAC_WEIGHTS, None],
-            lambda mac_weight: solve(price, mac_weight) if mac_weight else solve(0),
+            lambda mac_weight: solve(HIGH_PRICE, mac_weight) if mac_weight else solve(price=0),
             lambda integers: share(integers) >= self.min_share,
         )
 

@@ -113,7 +113,7 @@ def frontier_table(report: Report) -> Table:
 
 
 def recall_table(report: Report) -> Table:
-    """Return the classes whose recall fell most between the teacher and the final model."""
+    """Return the classes with the worst change in recall, from the teacher to the final model."""
     before, after = report.stages[0].recalls, report.stages[-1].recalls
     changes = {name: after[name] - before[name] for name in before}
     names = sorted(before, key=lambda name: changes[name])[:WORST_CLASSES]

@@ -20,7 +20,9 @@ SHORT_TRIAL_SHARE = 0.03  # of the time, for training one short trial
 TRAINING_COST, MIN_IMAGES = 6, 20_000
 GPU_GAIN = 1.5  # Small students wait on the launching of kernels, so a GPU takes few more steps.
 ROUNDS, FINALISTS = 5, 2
-NEAR_MISS = 0.4  # points that more training may yet make up
+# More training may yet make up this many points, or this share of the student's error if larger.
+NEAR_MISS, NEAR_MISS_SHARE = 0.4, 0.05
+CLEARLY_SLOWER = 1.2
 SAME_SPEED = 0.93  # Of two students closer than this, no third lies usefully between.
 MIN_KEEP, MAX_KEEP = 0.5, 0.86  # the fraction of its latency that a round leaves a student
 # The first channels cost little to lose, and scores are too noisy to guide small steps.
@@ -65,9 +67,13 @@ def search(
 def descend(evaluator: Evaluator, trials: list[Student], clock: Clock) -> None:
     """Prune the best trial in rounds, each time as far as its spare accuracy allows.
 
-    After a near miss the student trains on. After a clear miss the search goes back to the anchor,
-    which is the last student that met the budget, and prunes it less. An anchor that is untrained
-    and out of reach is replaced, since going back to it would only throw training away.
+    `trials` come best first, and the evaluator keeps every student that is made. `keep` is the
+    fraction of its parent's latency that the next round leaves, so 1 means training only.
+
+    After a near miss the student trains on. After a clear miss the search goes back to the anchor
+    and prunes it less. The anchor is the last student that met the budget or, until one does, the
+    one that the rounds began with. If no student lies usefully between the two, and the anchor
+    misses too, the search moves to the most accurate of the slower trials.
     """
     budget = evaluator.budget
     parent = anchor = trials[0]
@@ -80,13 +86,15 @@ def descend(evaluator: Evaluator, trials: list[Student], clock: Clock) -> None:
         if not clock.left:
             return
         parent = evaluator.next_trial(parent, keep, clock.part(1 / remaining))
-        if not (anchor.losses or budget.within_reach(anchor.result)):
+        # Going back to an untrained anchor that is not expected to pass would throw training away.
+        is_trained = bool(anchor.losses)
+        if not (is_trained or budget.within_reach(anchor.result)):
             anchor = parent
         score, ms, _ = parent.result
         spare = budget.spare(score)
         # More training may make up a near miss, unless it has just failed to.
-        spent = keep == 1 and _meets(budget, anchor)
-        near = 0 if spent else max(NEAR_MISS, 0.05 * score.error)
+        has_trained_on = keep == 1 and _meets(budget, anchor)
+        near = 0 if has_trained_on else max(NEAR_MISS, NEAR_MISS_SHARE * score.error)
         keep = 1
         if spare >= 0:
             anchor, keep = parent, _affordable_keep(spare)
@@ -95,7 +103,7 @@ def descend(evaluator: Evaluator, trials: list[Student], clock: Clock) -> None:
         elif parent.modelled_ms < SAME_SPEED * anchor.modelled_ms:
             parent, keep = anchor, _step_back(parent, anchor)
         elif not _meets(budget, anchor) and (
-            larger := [trial for trial in trials if trial.result.ms > 1.2 * ms]
+            larger := [trial for trial in trials if trial.result.ms > CLEARLY_SLOWER * ms]
         ):
             parent = anchor = min(larger, key=lambda trial: trial.result.score.drop)
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+import yaml
 from PIL import Image
 from support import TINY
 from torch import nn
@@ -19,6 +20,16 @@ from compress.runtime import progress, step_cache
 
 FRAMING = Preprocess(resize=32, size=(32, 32))
 Y, X = np.mgrid[:32, :32] - 15.5
+LEFT_OR_RIGHT = """
+import torch
+from torch import nn
+
+def make():
+    net = nn.Sequential(nn.AvgPool2d((32, 16)), nn.Flatten(), nn.Linear(6, 2, bias=False))
+    net[2].weight.data = torch.tensor([[1.0, -1.0] * 3, [-1.0, 1.0] * 3])
+    net.pretrained_cfg = {"input_size": (3, 32, 32), "crop_pct": 1}
+    return net
+"""
 
 
 def written(folder, pictures):
@@ -94,3 +105,22 @@ def test_teach_learns_slopes_that_a_mirror_would_confuse(tmp_path):
     assert "patient 7" in " ".join(taught.notes)
     report = (out / "report.json").read_text()
     assert "Skipped 1" in report and "patient" not in report and tmp_path.name not in report
+
+
+def test_a_run_records_that_a_flip_changes_the_class(tmp_path):
+    for split in ("train", "val", "test"):
+        sides = {"left": X < 0, "right": X > 0}
+        pictures = {name: noisy(side, 20) + len(split) * 3 for name, side in sides.items()}
+        written(tmp_path / "data" / split, pictures)
+    (tmp_path / "net.py").write_text(LEFT_OR_RIGHT)
+    compress.run(
+        "kd",
+        teacher=f"{tmp_path}/net.py:make",
+        data=tmp_path / "data",
+        out=tmp_path / "run",
+        student=TINY,
+        precision="float32",
+        distill={"steps": 2},
+    )
+    recipe = yaml.safe_load((tmp_path / "run/recipe.yaml").read_text())
+    assert recipe["distill"]["augment"]["flip"] is False
