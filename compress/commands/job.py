@@ -35,10 +35,8 @@ Result = TypeVar("Result")
 
 
 @keeping_freed_memory()
-def perform(
-    job: Job, objects: Objects, work: Callable[[Data, Clock], Result], steps: int
-) -> Result:
-    """Claim the output folder, read the data and do the work, which has `steps` steps in all."""
+def do_job(job: Job, objects: Objects, work: Callable[[Data, Clock], Result], steps: int) -> Result:
+    """Claim the output folder, read the data and do the work. `steps` counts progress steps."""
     begun = now()
     with (
         torch.random.fork_rng(devices=[]),

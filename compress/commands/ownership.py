@@ -110,8 +110,9 @@ def create(folder: Path, output: Output) -> None:
 def write_results(folder: Path, files: Mapping[str, bytes], output: Output = RUN) -> None:
     """Replace the folder's earlier result, once all of the new one is on disk.
 
-    A file in the way that is not as we wrote it is renamed. The record goes first and comes back
-    last, so that a folder that has one is complete.
+    A file in the way that is not as we wrote it is renamed. The record, such as report.json, is
+    deleted first and written last, so that a folder that has one is complete. During the swap, the
+    manifest lists the hashes of both results, so that a crash leaves every file known as ours.
     """
     earlier = _manifest(folder, output)
     new = {name: [hashlib.sha256(content).hexdigest()] for name, content in files.items()}

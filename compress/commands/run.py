@@ -6,7 +6,7 @@ from typing import Any
 
 from compress.commands.explicit import follow_recipe
 from compress.commands.inputs import prepare
-from compress.commands.job import perform
+from compress.commands.job import do_job
 from compress.commands.objects import Objects
 from compress.commands.publish import publish
 from compress.commands.searched import search_for_student
@@ -22,7 +22,8 @@ from compress.targets.named import target_named
 def run(recipe: str | Path | None = None, **options: Any) -> Report:
     """Compress a teacher. `recipe` is a name or a YAML file, and `options` override its keys.
 
-    A model may also be an `nn.Module`, and `data` a `Dataset` or a dict of them by split.
+    The default recipe is `auto`. A model may also be an `nn.Module`, and `data` a `Dataset` or a
+    dict of them by split.
     """
     objects = Objects()
     return execute(load_recipe(recipe, objects.named(options)), objects)
@@ -43,4 +44,4 @@ def execute(recipe: Recipe, objects: Objects) -> Report:
             progress.step("Testing and timing", clock)
             return publish(inputs, result)
 
-    return perform(recipe, objects, work, steps=5)
+    return do_job(recipe, objects, work, steps=5)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from compress.commands.folder import write_run
-from compress.commands.job import perform, training_views
+from compress.commands.job import do_job, training_views
 from compress.commands.objects import Objects
 from compress.commands.reserve import timed_export
 from compress.config.checking import validate
@@ -52,7 +52,7 @@ def teach(**options: Any) -> TeachResult:
     """Write a folder that `run` takes as its teacher. `options` are those of `TeachOptions`."""
     objects = Objects()
     checked = validate(TeachOptions, objects.named(options))
-    return perform(checked, objects, partial(_teach, checked), steps=4)
+    return do_job(checked, objects, partial(_teach, checked), steps=4)
 
 
 def _teach(options: TeachOptions, data: Data, clock: Clock) -> TeachResult:

@@ -126,10 +126,10 @@ def _readings(text: Text, labels: list[str]) -> Iterable[dict[str, str]]:
 
 
 def _paired(rows: list[list[str]], column: int, labels: list[str]) -> dict[str, str]:
-    """Pair the labels in `column` with the first other column that holds words."""
-    key = rows[0][column]
-    has_header = key not in labels and not re.search(r"\d", key)
-    rows = rows[has_header:]
+    """Pair the labels in `column` with the first other column that is not all whole numbers."""
+    first = rows[0][column]
+    if first not in labels and not re.search(r"\d", first):  # The first row is a header.
+        rows = rows[1:]
     for at, cells in enumerate(zip(*rows, strict=True)):
         if at != column and not all(map(str.isdecimal, cells)):
             return {row[column]: row[at] for row in rows}

@@ -65,7 +65,7 @@ class Cache:
         self.steps: list[Step] = []  # those in progress; only events between steps are logged
         self.shift = 0.0  # from the machine's clock to the run's
         self._logged_events: deque[tuple[float | str, int]] = deque()
-        self._replayed_bytes = 0
+        self._replayed_bytes = 0  # where the log is cut, once the run departs from it
         self._log = (folder / "log").open("a+b", buffering=0)
         self._log.seek(0)
         with suppress(ValueError):  # A damaged log is used up to its first bad line.

@@ -36,13 +36,14 @@ def by_whole_groups(network: Network, groups: list[Group], apart: Collection[str
 def _joined(conv: str, count: int, read: Group, written: Group) -> Group:
     """Return one group whose `count` channels are the filter groups of the named conv."""
 
-    def in_units(direction: str) -> dict[str, Axis]:
+    def in_filter_groups(direction: str) -> dict[str, Axis]:
+        """Return the axes of the layers' "inputs" or "outputs", counted in filter groups."""
         return {
             name: replace(axis, channels=axis.channels // (group.width // count))
             for group in (read, written)
             for name, axis in getattr(group, direction).items()
         }
 
-    inputs = {name: axis for name, axis in in_units("inputs").items() if name != conv}
+    inputs = {name: axis for name, axis in in_filter_groups("inputs").items() if name != conv}
     sizes = {f"{conv}.groups": 1, f"{conv}.in_channels": (unit := read.width // count)}
-    return Group(f"{conv}.groups", count, 1, inputs, in_units("outputs"), sizes, unit)
+    return Group(f"{conv}.groups", count, 1, inputs, in_filter_groups("outputs"), sizes, unit)

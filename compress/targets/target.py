@@ -167,11 +167,16 @@ class Target(ABC):
         return encoded(np.frombuffer(_content(model), np.uint8))
 
     def _check_output(self, name: str, model: Model, here: Any, there: np.ndarray) -> None:
-        """Raise StageError if the target's output, `there`, is far from this machine's, `here`."""
+        """Raise StageError if the target's output, `there`, is far from this machine's, `here`.
+
+        Only the first values are compared. An output that is not a tensor is not checked.
+        """
         expected = here.ravel()[:COMPARED].astype(float) if isinstance(here, np.ndarray) else there
         tolerance = INTEGER_TOLERANCE if computes_in_integers(_content(model)) else FLOAT_TOLERANCE
         allowed = tolerance * abs(expected).max(initial=1e-6)
-        if there.shape != expected.shape or not np.allclose(there, expected, 0, allowed, True):
+        if there.shape != expected.shape or not np.allclose(
+            there, expected, rtol=0, atol=allowed, equal_nan=True
+        ):
             raise StageError(
                 f"On {self.conditions()}, {name} gives other outputs than here, so a timing would "
                 "mean nothing. Try another runtime version or provider there."

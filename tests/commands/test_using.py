@@ -11,7 +11,7 @@ from support import CLASSES, write_images
 
 import compress
 from compress import InputError
-from compress.commands.job import perform
+from compress.commands.job import do_job
 from compress.commands.objects import Objects
 from compress.config.loader import load_recipe
 from compress.data.checks import fingerprint
@@ -66,7 +66,7 @@ def test_the_teacher_chooses_the_depth_of_the_classes(teacher_folder, tmp_path):
     write_images(tmp_path / "data/other", 8, CLASSES[:1], seed=1)
     given = {"teacher": str(teacher_folder), "data": tmp_path / "data", "out": tmp_path / "run"}
     recipe = load_recipe("quantize", given)
-    assert perform(recipe, Objects(), lambda data, _: data.classes) == CLASSES
+    assert do_job(recipe, Objects(), lambda data, _: data.classes) == CLASSES
     assert list(compress.evaluate(teacher_folder, given["data"], "all").recalls) == CLASSES
 
 

@@ -87,10 +87,14 @@ class NormStatistics:
 
     @torch.no_grad()
     def _measure(self, contract: Contract, depth: int, count: int) -> list[tuple[Tensor, Tensor]]:
-        """Return each channel's distance in mean and in variance, for the first `depth` norms."""
+        """Return how far each of the first `depth` norms' inputs is from its running statistics.
+
+        Each channel has one distance for its mean and one for its variance, over `count` images.
+        """
         moments: dict[str, list[BatchMoments]] = {name: [] for name in self.norms[:depth]}
 
         def record(name: str, _: nn.Module, args: tuple[Tensor, ...]) -> None:
+            # With no running statistics to update, this only returns the mean and the variance.
             moments[name].append(torch.batch_norm_update_stats(args[0], None, None, 0))
             if name == self.norms[depth - 1]:
                 raise _Enough
