@@ -1,5 +1,6 @@
 """`eval` and `predict`, and how a model settles doubts about the data."""
 
+import json
 import runpy
 import shutil
 
@@ -29,7 +30,7 @@ def model(teacher_folder):
 def test_eval_scores_only_what_the_model_has_not_seen(model, photos, tmp_path, is_recorded):
     data = read_data(own := write_images(tmp_path / "own", 12, seed=5))
     metadata = {each.key: each.value for each in model.metadata_props if each.key != MADE_FROM}
-    record = {MADE_FROM: fingerprint(data.val.files)} if is_recorded else {}
+    record = {MADE_FROM: json.dumps(fingerprint(data.val.files))} if is_recorded else {}
     onnx.helper.set_model_props(model, metadata | record)
     onnx.save(model, tmp_path / "model.onnx")
 
@@ -66,7 +67,7 @@ def test_the_teacher_chooses_the_depth_of_the_classes(teacher_folder, tmp_path):
     write_images(tmp_path / "data/other", 8, CLASSES[:1], seed=1)
     given = {"teacher": str(teacher_folder), "data": tmp_path / "data", "out": tmp_path / "run"}
     recipe = load_recipe("quantize", given)
-    assert do_job(recipe, Objects(), lambda data, _: data.classes) == CLASSES
+    assert do_job(recipe, Objects(), lambda data, _: data.classes, steps=1) == CLASSES
     assert list(compress.evaluate(teacher_folder, given["data"], "all").recalls) == CLASSES
 
 

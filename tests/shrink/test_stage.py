@@ -75,7 +75,7 @@ def test_a_student_pruned_twice_reloads_in_a_new_process(teacher, views, tmp_pat
     for name, content in network_files(student).items():
         (tmp_path / name).write_bytes(content)
     script = (
-        "import sys; from compress.networks.load import load, ModelOptions;"
+        "import sys; from compress.networks.loading.load import load, ModelOptions;"
         "n = load(sys.argv[1], ModelOptions()); print(*n.logits(n.example())[0].tolist())"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True)

@@ -31,6 +31,7 @@ from compress.networks.trace import hooked
 
 WORK = 4e10  # MACs for each contract, which are about 20 passes of ResNet-18
 IMAGES = 48, 256
+COLOUR_IMAGES = 96  # Colours differ by class, and a sample without labels may favour some classes.
 CLOSE = 0.1  # a mismatch of the first BatchNorm that counts as a fit
 CLEAR = 3  # the ratio between two mismatches that settles the matter
 
@@ -68,7 +69,7 @@ class NormStatistics:
 
     def colour_mismatch(self, contract: Contract) -> float:
         """Return the distance of the first BatchNorm's means and variances from the stored ones."""
-        (shifts, stretches), *_ = self._distances(contract, 1, IMAGES[0])
+        (shifts, stretches), *_ = self._distances(contract, 1, COLOUR_IMAGES)
         return float((shifts + stretches).log1p().mean())
 
     def best_geometry(
