@@ -15,11 +15,17 @@ import compress
 from compress import InputError
 from compress.config.model import ModelOptions
 from compress.config.recipe import Recipe
+from compress.data.preprocess import Preprocess
 from compress.data.read import read_data
+from compress.data.splits import Split
 from compress.export.classifier import Classifier
+from compress.networks.contract.descent import best_contract
 from compress.networks.contract.parts import Contract
+from compress.networks.contract.signs import NormStatistics
+from compress.networks.contract.trial import Trial
 from compress.networks.loading.load import load
 from compress.networks.loading.user_code import registered_modules
+from compress.networks.network import Network
 from compress.networks.teachers import WeakTeacher, check_student_gap, load_teacher
 from compress.runtime import progress
 from compress.tasks.classification import Classification
@@ -160,6 +166,32 @@ def test_a_teacher_at_chance_stops_the_run(settle):
 
 def test_with_no_labels_the_batchnorm_statistics_tell_the_colours(settle, stripes):
     assert has(settle(data=read_data(stripes, labels=False), input_size=32, resize="32,32"), TRUE)
+
+
+class BlindToColour(nn.Module):
+    """Only its BatchNorm knows the colours: the logits depend on the stripes' period alone."""
+
+    def __init__(self):
+        super().__init__()
+        self.unit = unit(3, 8, 2)
+
+    def forward(self, images):
+        columns = images.mean((1, 2))
+        signs = (columns - columns.mean(1, keepdim=True)).sign()
+        fine = (signs.diff().abs().sum(1, keepdim=True) / 2 - 14).sign()
+        return torch.cat([-fine, fine], 1) + 0 * self.unit(images).mean()
+
+
+def test_labels_that_cannot_tell_do_not_overrule_the_batchnorm_statistics(found):
+    module = BlindToColour()
+    for _ in range(60):
+        module(as_trained(found.train)[0])
+    images = Split(found.val.files, [name.split()[1] for name in found.val.names]).sample(64)
+    framing = Preprocess(resize=(32, 32), size=(32, 32))
+    teacher = Network(module.eval(), framing, "test", ("coarse", "fine"))
+    statistics = NormStatistics(teacher, Trial(teacher, images))
+    best = best_contract(statistics, Contract.of(teacher), list(COLOURS))
+    assert dict(best).items() >= COLOURS.items()
 
 
 def test_a_head_of_several_layers_is_rebuilt_with_the_activation_that_fits(settle, found, stripes):

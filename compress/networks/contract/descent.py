@@ -31,8 +31,10 @@ def best_contract(statistics: NormStatistics, start: Contract, free: Collection[
     The first change must be clearly better than `start`, which is the likeliest contract.
     """
     trial, best = statistics.trial, start
-    if statistics.norms:  # The statistics find the colours at a fraction of the labels' cost.
-        best = _better(trial, start, [statistics.best_colours(start, free)], margin=0)
+    # The statistics find the colours at a fraction of the labels' cost.
+    if statistics.norms and (fitted := statistics.best_colours(start, free)) != start:
+        gain = statistics.colour_mismatch(start) / (statistics.colour_mismatch(fitted) + 1e-9)
+        best = _weighed(trial, start, fitted, gain, int(WORK_A_CHOICE / 2 / trial.cost(start)))
     choices = CHOICES if best == start else CHOICES[1:]
     for _ in range(SWEEPS):
         before = best
@@ -61,8 +63,17 @@ def _refined(statistics: NormStatistics, best: Contract, free: Collection[str]) 
     if not statistics.norms:
         return _better(trial, best, trial.variants(best, nearby_sizes(best, trial), free), CLEAR)
     refined, gain = statistics.best_geometry(best, free)
-    lead = trial.lead(refined, best, min(trial.seen(best), MOST_VETO_IMAGES))
-    return refined if lead > -STATISTICS_WEIGHT * math.log(gain) else best
+    return _weighed(trial, best, refined, gain, trial.seen(best))
+
+
+def _weighed(trial: Trial, best: Contract, fitted: Contract, gain: float, count: int) -> Contract:
+    """Return `fitted`, whose BatchNorms fit `gain` times closer, unless the labels outweigh that.
+
+    The labels are those of `count` images. Their noise alone must not reject a much closer fit, but
+    a clear verdict of theirs always stands.
+    """
+    lead = trial.lead(fitted, best, min(count, MOST_VETO_IMAGES))
+    return fitted if lead > -min(CLEAR, STATISTICS_WEIGHT * math.log(gain)) else best
 
 
 def _better(trial: Trial, best: Contract, challengers: list[Contract], margin: float) -> Contract:
