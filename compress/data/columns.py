@@ -109,8 +109,10 @@ def label_columns(tables: list[LabelTable], hints: Hints) -> list[str | None]:
     chosen = _label_column(main, tables, hints)
 
     def column(table: LabelTable) -> str | None:
+        """Return the heading of this table's labels, or None if it has no real ones."""
         if not chosen or not (same := table.headed([chosen])):
-            # Kaggle's test.csv has the columns of train.csv, less the labels.
+            # Kaggle's test.csv has the columns of train.csv, less the labels. A column that the
+            # user named is never replaced by a guess.
             is_bare = table.columns.keys() <= main.columns.keys() or hints.options.label_column
             return None if is_bare else _label_column(table, [table], hints)
         # A test set whose answers are secret may give every image the same label.

@@ -100,7 +100,10 @@ class _Answers:
         self.answers = network.task.answers(self._logits("plain", self.screened))
 
     def changed_class(self, kind: str, must_swap: bool) -> tuple[int, int] | None:
-        """Return a class and the one that this augmentation turns it into, if there is any."""
+        """Return a class and the one that this augmentation turns it into, if there is any.
+
+        With `must_swap`, the augmentation must also turn the second class into the first.
+        """
         limit = CRITERIA[kind].share
         suspects = []
         for answer in np.unique(self.answers).tolist():

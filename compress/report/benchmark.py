@@ -75,18 +75,18 @@ class Benchmark(BaseModel):
 
 def timing_table(rows: list[Timed]) -> Table:
     """Return a table of the measurements, without the columns that some rows lack."""
-    columns = ["Model", "p50 ms", "p90", "p99", "MB", "Speed", "Load ms", "First ms", "Peak MB"]
+    optional = {"Load ms": "load_ms", "First ms": "first_ms", "Peak MB": "peak_mb"}
+    shown = {head: key for head, key in optional.items() if all(getattr(r, key) for r in rows)}
     cells = [
         [
             each.file,
             *map(figure, (each.latency.p50, each.latency.p90, each.latency.p99, each.size_mb)),
             f"{each.speedup:.2f}x",
-            *(figure(value) for value in (each.load_ms, each.first_ms, each.peak_mb) if value),
+            *(figure(getattr(each, key)) for key in shown.values()),
         ]
         for each in rows
     ]
-    width = min(map(len, cells))
-    return Table(columns[:width], [row[:width] for row in cells])
+    return Table(["Model", "p50 ms", "p90", "p99", "MB", "Speed", *shown], cells)
 
 
 def operator_table(rows: list[Timed], most: int = 10) -> Table:

@@ -105,10 +105,11 @@ class Trial:
         return float(gains.mean() / (gains.std() / math.sqrt(len(gains)) + SMALLEST_GAIN / CLEAR))
 
     def leader(self, incumbent: Contract, challengers: Sequence[Contract], work: float) -> Contract:
-        """Return the best challenger, or the incumbent if every challenger is worse.
+        """Return the best challenger, or the incumbent if every challenger is well behind it.
 
         This is successive halving: each round drops the worse half and scores the rest on more
-        images, until one is clearly ahead or about `work` MACs are spent.
+        images, until one is clearly ahead or about `work` MACs are spent. The caller decides
+        whether the lead is enough.
         """
         alive, count = list(challengers), 0
         rounds = max(4, math.ceil(math.log2(len(alive) + 1)) + 1)
