@@ -19,12 +19,13 @@ if TYPE_CHECKING:
     from compress.commands.evaluate import evaluate
     from compress.commands.export_bundle import export_bundle
     from compress.commands.inspect import inspect
+    from compress.commands.pick import pick
     from compress.commands.predict import predict
     from compress.commands.run import run
     from compress.commands.teach import teach
 
-__all__ = ["bench", "demo", "evaluate", "export_bundle", "inspect", "predict", "run", "teach"]
-__all__ += ["InputError", "progress"]
+__all__ = ["bench", "demo", "evaluate", "export_bundle", "inspect", "pick", "predict", "run"]
+__all__ += ["InputError", "progress", "teach"]
 
 
 def __getattr__(verb: str) -> Any:

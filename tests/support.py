@@ -107,9 +107,10 @@ def measure_by_macs(target, models):
             1e-6
             + 3e-11
             * math.prod(shapes[node.output[0]][2:])
-            * (sizes.get(node.input[1]) or math.prod(shapes[node.input[1]]))
+            * (sizes.get(weight) or math.prod(shapes[weight]))
             for node in graph.node
-            if node.op_type == "Conv"
+            if node.op_type in ("Conv", "QLinearConv")
+            for weight in [node.input[1 if node.op_type == "Conv" else 3]]
         )
 
     return [Latency.of([seconds(model)]) for model in models]

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from compress.cli import bench, demo, evaluate, export, inspect, predict, run, teach
+from compress.cli import bench, demo, evaluate, export, inspect, pick, predict, run, teach
 from compress.errors import InputError, StageError, as_text
 
 app = typer.Typer(
@@ -19,8 +19,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command(cls=run.GroupedHelp, epilog=run.EXAMPLES)(run.run)
-for verb in demo.demo, teach.teach, predict.predict, inspect.inspect, bench.bench, export.export:
+for verb in pick.pick, demo.demo, teach.teach, predict.predict, inspect.inspect, bench.bench:
     app.command()(verb)
+app.command()(export.export)
 app.command("eval")(evaluate.evaluate)
 
 

@@ -25,9 +25,11 @@ Examples:
 """
 RECIPE_HELP = "auto (the default), prune, kd, sp, bckd, quantize or a YAML file."
 RecipeName = Annotated[str | None, typer.Argument(help=RECIPE_HELP)]
+CONTINUE_HELP = "Go on from the trials of the finished search in --out, up to a longer --time."
+Continue = Annotated[bool, typer.Option("--continue", help=CONTINUE_HELP)]
 STUDENT_FLAGS = "student", "student_weights", "pretrained", "assistant", "protect"
 GROUPS = {
-    "Budgets": ["max_drop", "min_agreement", "latency", "size", "time", "metric"],
+    "Budgets": ["max_drop", "min_agreement", "latency", "size", "time", "continue_", "metric"],
     "Teacher": ["teacher", *ModelOptions.model_fields, "keep_classes", "trust_teacher"],
     "Data": ["data", "labels", *DataOptions.model_fields, "train_images"],
     "Student and training": [*STUDENT_FLAGS, "seed", "device"],
@@ -50,15 +52,20 @@ class GroupedHelp(TyperCommand):
 
 @flags_for(Recipe)
 def run(
-    recipe: RecipeName = None, *, settings: Settings = None, json: Json = False, **options: Any
+    recipe: RecipeName = None,
+    *,
+    continue_: Continue = False,
+    settings: Settings = None,
+    json: Json = False,
+    **options: Any,
 ) -> None:
     """Compress a teacher into one ONNX file. Flags override the recipe."""
     from compress.commands.preflight import check_job
     from compress.config.loader import load_recipe
 
     options = with_settings(options, settings)
-    check_job(load_recipe(recipe, options))
-    report_on(lambda: compress.run(recipe, **options), json)
+    check_job(load_recipe(recipe, options | ({"overwrite": True} if continue_ else {})))
+    report_on(lambda: compress.run(recipe, continue_=continue_, **options), json)
 
 
 def report_on(work: Callable[[], "Report"], as_json: bool) -> None:

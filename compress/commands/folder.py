@@ -45,12 +45,15 @@ def claim(job: Job, *sources: str | Path | None) -> Iterator[Path]:
         yield job.out
 
 
-def resuming(job: Job, data: Data) -> AbstractContextManager[None]:
-    """Cache the job's steps, for as long as the images, our code and its libraries are the same."""
+def resuming(job: Job, data: Data, also: Path | None = None) -> AbstractContextManager[None]:
+    """Cache the job's steps, for as long as the images, our code and its libraries are the same.
+
+    Steps are `also` read from the cache of another run.
+    """
     versions = [metadata.version(name) for name in LIBRARIES.split()]
-    code = [file.read_bytes() for root in SOURCE_FOLDERS for file in sorted(root.rglob("*.py"))]
-    inputs = step_cache.digest(data.identity, versions, *code)
-    return step_cache.caching(job.scratch, inputs, job.time)
+    files = [file.read_bytes() for root in SOURCE_FOLDERS for file in sorted(root.rglob("*.py"))]
+    code = step_cache.digest(versions, *files)
+    return step_cache.caching(job.scratch, data.identity, job.time, code, also)
 
 
 def write_run(folder: Path, files: Mapping[str, bytes], report: str) -> None:

@@ -41,6 +41,7 @@ TEST_SHARES, ENOUGH_TEST_IMAGES, FEWEST_TEST_IMAGES = (0.12, 0.2), 1000, 300
 class RunInputs:
     """Everything that the stages of a run read. Nothing here changes once it is prepared."""
 
+    given: Recipe  # as the user gave it
     recipe: Recipe  # with its default budget, and all that was settled about teacher and data
     data: Data  # with only the test images that there is time for
     val: Split  # the part of val that a search scores on
@@ -59,8 +60,14 @@ class RunInputs:
         return self.reserve.teacher
 
 
-def prepare(recipe: Recipe, data: Data, clock: Clock, target: Target) -> RunInputs:
-    """Load, check and export the teacher, and size `val` and `test` to the time limit."""
+def prepare(
+    recipe: Recipe, data: Data, clock: Clock, target: Target, sizes: tuple[int, int] | None = None
+) -> RunInputs:
+    """Load, check and export the teacher, and size `val` and `test` to the time limit.
+
+    `sizes` are the sizes that an earlier run chose, which then stay.
+    """
+    given = recipe
     recipe = _with_default_budget(recipe, data)
     announce_too_few_images(recipe, data.test)
     teacher = load_teacher(recipe, data)
@@ -77,8 +84,12 @@ def prepare(recipe: Recipe, data: Data, clock: Clock, target: Target) -> RunInpu
     exported = timed_export(teacher, recipe.input, val_sample(data).files, "teacher")
     target.check_can_run(exported.file.model)
     target_slowness, per_image = slowness(target), exported.seconds_per_image
-    val = val_sample(data, VAL_SHARE * clock.left / per_image if recipe.searches else np.inf)
-    data = replace(data, test=_affordable_test(recipe, data.test, clock.seconds / per_image))
+    val_size, test_size = sizes or (
+        VAL_SHARE * clock.left / per_image if recipe.searches else np.inf,
+        _affordable_test(clock.seconds / per_image),
+    )
+    val = val_sample(data, val_size)
+    data = replace(data, test=_test_sample(recipe, data.test, test_size))
 
     # The teacher's answers stand in for labels that are missing, or that do not count.
     classifier = Classifier(exported.file.model)
@@ -93,7 +104,9 @@ def prepare(recipe: Recipe, data: Data, clock: Clock, target: Target) -> RunInpu
 
     reserve = Reserve(exported, target_slowness, len(data.test), teacher_is_tested=not labelled)
     networks = teacher, active_teacher, student
-    return RunInputs(recipe, data, val, labelled, *networks, views, device, target, clock, reserve)
+    return RunInputs(
+        given, recipe, data, val, labelled, *networks, views, device, target, clock, reserve
+    )
 
 
 def val_sample(data: Data, affordable: float = np.inf) -> Split:
@@ -101,10 +114,14 @@ def val_sample(data: Data, affordable: float = np.inf) -> Split:
     return data.val.sample(round(np.clip(affordable, CHECK_IMAGES, MOST_VAL_IMAGES)))
 
 
-def _affordable_test(recipe: Recipe, test: Split, images_in_all_the_time: float) -> Split:
-    """Return as much of `test` as the teacher has time for, with a note if that is not all."""
+def _affordable_test(images_in_all_the_time: float) -> int:
+    """Return the number of test images that the teacher has time for."""
     least, most = np.multiply(TEST_SHARES, images_in_all_the_time)
-    count = round(max(FEWEST_TEST_IMAGES, np.clip(ENOUGH_TEST_IMAGES, least, most)))
+    return round(max(FEWEST_TEST_IMAGES, np.clip(ENOUGH_TEST_IMAGES, least, most)))
+
+
+def _test_sample(recipe: Recipe, test: Split, count: int) -> Split:
+    """Return that many test images if the run is timed, with a note if that is not all."""
     if not recipe.is_timed or count >= len(test):
         return test
     progress.note(f"There was time to test on {count:,} of the {len(test):,} images.")

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
@@ -27,15 +28,30 @@ from compress.networks.loading.saved import read_description
 from compress.networks.loading.user_code import registered_modules
 from compress.networks.network import Network
 from compress.report.tensorboard import logging_to
-from compress.runtime import distributed, progress
+from compress.runtime import distributed, progress, step_cache
 from compress.runtime.allocator import keeping_freed_memory
-from compress.runtime.clock import DEFAULT_SECONDS, Clock, now
+from compress.runtime.clock import DEFAULT_SECONDS, START_UP_SECONDS, Clock, now
 
 Result = TypeVar("Result")
 
 
+@dataclass(frozen=True)
+class FollowUp:
+    """How a job builds on a finished one, whose options it repeats."""
+
+    scratch: Path  # the finished job's cache
+    spent: float  # the seconds that it took
+    seconds: float | None  # the time that this job has, or None if it trains nothing
+
+
 @keeping_freed_memory()
-def do_job(job: Job, objects: Objects, work: Callable[[Data, Clock], Result], steps: int) -> Result:
+def do_job(
+    job: Job,
+    objects: Objects,
+    work: Callable[[Data, Clock], Result],
+    steps: int,
+    follow_up: FollowUp | None = None,
+) -> Result:
     """Claim the output folder, read the data and do the work. `steps` counts progress steps."""
     begun = now()
     with (
@@ -48,11 +64,14 @@ def do_job(job: Job, objects: Objects, work: Callable[[Data, Clock], Result], st
             return _work_for_rank_zero(job, objects)
         with claim(job, *job.sources), progress.taking_notes(), logging_to(job.tensorboard):
             seconds = (job.time or DEFAULT_SECONDS) if job.is_timed else None
-            progress.begin(steps, seconds)
+            progress.begin(steps, follow_up.seconds if follow_up else seconds)
             progress.step("Reading the data")
             data = _read(job, objects, seconds)
-            with resuming(job, data):
-                result = work(data, Clock.for_command(job.time, begun))
+            with resuming(job, data, follow_up.scratch if follow_up else None):
+                if follow_up:
+                    step_cache.branch(f"after {follow_up.spent}")
+                limit = (follow_up.seconds or START_UP_SECONDS) if follow_up else job.time
+                result = work(data, Clock.for_command(limit, begun))
         distributed.broadcast(result)
         return result
 

@@ -34,7 +34,9 @@ class Output:
 
 
 RUN = Output(
-    "report.json", frozenset({"format", "notes", "seconds"}), (*RUN_FILES, "disagreements.html")
+    "report.json",
+    frozenset({"format", "notes", "seconds"}),
+    (*RUN_FILES, "disagreements.html", "trials.json", "trials.safetensors"),
 )
 BUNDLE = Output("bundle.json", frozenset({"format", "files", "oldest_runtime"}), ())
 BENCH = Output(

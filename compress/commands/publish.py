@@ -43,6 +43,7 @@ def publish(inputs: RunInputs, result: RunResult) -> Report:
         "report.html": report_page(public).encode(),
         "disagreements.html": disagreements_page(report, pictures).encode(),
         **network_files(final.network),
+        **result.trials,
     }
     write_run(recipe.out, files, public.model_dump_json(indent=2))
     return report

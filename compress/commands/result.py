@@ -27,6 +27,7 @@ class RunResult:
     losses: list[dict[str, float]] = field(default_factory=list)
     candidates: list[Candidate] = field(default_factory=list)
     precisions: list[PrecisionResult] = field(default_factory=list)
+    trials: dict[str, bytes] = field(default_factory=dict)  # a search's saved files, by name
 
 
 def quantize_best(inputs: RunInputs, result: RunResult, student: TimedExport | None) -> RunResult:
@@ -65,6 +66,7 @@ def with_final_model(
         )
     share = {"mixed": quantizer.options.integer_share, "int8": 1}.get(chosen.precision)
     choices = {"precision": chosen.precision, "qat_steps": chosen.qat_steps, "integer_share": share}
+    choices["calibration_images"] = quantizer.options.calibration_images
     file = replace(quantizer.file, model=best.model, precision=chosen.precision)
     return replace(
         result,

@@ -1,6 +1,6 @@
 """The options of the stages that make a student: the sections of a recipe."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -118,6 +118,11 @@ class Distill(Training):
         "at every step. Default: as many as fit in a third of the time.",
         le=10**5,
     )
+    teacher_precision: Literal["auto", "float32", "bfloat16"] = option(
+        "auto",
+        "The precision in which a CPU runs the teacher on the training images: float32, bfloat16, "
+        "or auto to time both.",
+    )
 
 
 class Round(Options):
@@ -138,5 +143,8 @@ class Search(Options):
     )
     more_candidates: Annotated[list[Name], Listed] = option([], "Networks to add to `candidates`.")
     margin: Weight = option(
-        1, "How many standard errors the accuracy drop on val must stay below `max_drop`.", le=100
+        1.5,
+        "How many standard errors the accuracy drop on val must stay below `max_drop`. Near misses "
+        "raise it.",
+        le=100,
     )

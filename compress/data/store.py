@@ -1,5 +1,6 @@
 """A disk cache of decoded training images, so that each is decoded only once."""
 
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ class ImageStore:
         self._spool = Spool(scratch)
         self._locations = np.zeros((len(files), 4), np.int64)  # offset, height, width, channels
         self._bytes = 0
+        self._digests: dict[int, bytes] = {}
 
     def __getitem__(self, index: int) -> np.ndarray:
         """Return an image as height x width x channels. A grey image has one channel."""
@@ -32,6 +34,12 @@ class ImageStore:
             self._bytes += pixels.nbytes
             self._locations[index] = self._spool.add("", pixels.tobytes()).offset, *pixels.shape
         return pixels
+
+    def digest(self, index: int) -> bytes:
+        """Return 12 bytes that stand for an image's pixels, whatever its name and place."""
+        if index not in self._digests:
+            self._digests[index] = sha256(self[index].tobytes()).digest()[:12]
+        return self._digests[index]
 
     def bytes_needed(self) -> int:
         """Estimate the disk space that caching every image takes, from the first few."""

@@ -63,6 +63,11 @@ class Views:
         """Estimate the disk space that the decoded images take."""
         return self._store.bytes_needed()
 
+    def key(self, view: int) -> bytes:
+        """Return 16 bytes that determine the view, and stay the same if other images change."""
+        epoch, index = divmod(view, len(self))
+        return self._store.digest(index) + epoch.to_bytes(4)
+
     def render(self, views: Iterable[int], preprocess: Preprocess) -> Tensor:
         """Render the views as a normalised float32 NCHW batch, channels-last in memory."""
         pixels = torch.cat([self._pixels(int(view), preprocess) for view in views])
@@ -73,7 +78,7 @@ class Views:
         """Render one view as a uint8 batch of one image, at the size that `preprocess` gives."""
         epoch, index = divmod(view, len(self))
         image = self._store[index]
-        random = Random(f"{self.seed} {view}")
+        random = Random(self.seed.to_bytes(8) + self.key(view))
         plain = epoch < (2 if self.augment.flip else 1)
         rows, columns = self._window(image, None if plain else random)
         window = torch.from_numpy(np.ascontiguousarray(image[rows, columns]))

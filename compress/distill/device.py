@@ -42,7 +42,8 @@ def choose_device(wanted: str, network: Network) -> torch.device:
     return device
 
 
-def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
-    """Return a context that uses bfloat16, which cannot overflow, on a GPU that has it."""
-    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast("cuda" if native else "cpu", torch.bfloat16, enabled=native)
+def mixed_precision(device: torch.device, on_cpu: bool = False) -> AbstractContextManager[object]:
+    """Return a context that uses bfloat16 on a GPU that has it, and on a CPU if `on_cpu`."""
+    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.autocast("cuda", torch.bfloat16)
+    return torch.autocast("cpu", torch.bfloat16, enabled=on_cpu and device.type == "cpu")

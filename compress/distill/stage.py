@@ -15,6 +15,7 @@ from compress.distill.losses import Need, needs_of
 from compress.distill.norms import recentre_norms
 from compress.distill.schedule import Schedule
 from compress.distill.teacher_outputs import TeacherOutputs
+from compress.distill.teacher_precision import faster_precision
 from compress.networks.network import Network
 from compress.networks.packing import pack, unpack
 from compress.runtime import progress, step_cache
@@ -42,7 +43,10 @@ def prepare_teacher(
         return None
     pooled = Need.FEATURE_MAPS not in needs
     layers = feature_layers(network, "teacher", options)
-    teacher = TeacherOutputs(network, views, layers, pooled, device, options.temperature)
+    precision = options.teacher_precision
+    if precision == "auto":
+        precision = faster_precision(network, views) if device.type == "cpu" else "float32"
+    teacher = TeacherOutputs(network, views, layers, pooled, device, options.temperature, precision)
     if options.views is None:
         wanted = min(MOST_VIEWS * len(views), _steps(options, views) * options.batch)
         teacher.cache(wanted, clock if options.timed else Clock(), scratch)
@@ -64,7 +68,8 @@ def distill(
 
     def inputs() -> list[object]:
         source = teacher and [teacher.identity, teacher.cached]
-        return [student.identity, views.identity, source, options, device.type, most_epochs]
+        own = options.model_dump(exclude={"views", "teacher_precision"})  # `source` has these.
+        return [student.identity, views.identity, source, own, device.type, most_epochs]
 
     was_cached = True
 
@@ -83,8 +88,14 @@ def distill(
     if was_cached:
         progress.trained(*losses)
     trained = Trained(unpack(packed, student), losses)
-    cached = teacher.views_per_image if teacher else 0
-    return trained, options.updated(steps=len(losses), epochs=None, views=cached)
+    return trained, as_cached(options, teacher).updated(steps=len(losses), epochs=None)
+
+
+def as_cached(options: Distill, teacher: TeacherOutputs | None) -> Distill:
+    """Return the options with which `prepare_teacher` makes these same outputs again."""
+    if not teacher:
+        return options.updated(views=0)
+    return options.updated(views=teacher.views_per_image, teacher_precision=teacher.precision)
 
 
 def _steps(options: Distill, views: Views, most_epochs: float = MOST_EPOCHS) -> int:

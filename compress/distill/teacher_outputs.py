@@ -1,13 +1,11 @@
 """The teacher's outputs for views of the training images: computed once, then read from disk."""
 
 import math
-import zlib
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +16,7 @@ from compress.distill.device import CPU, mixed_precision
 from compress.distill.features import forward
 from compress.distill.losses import Outputs
 from compress.distill.losses.pooled_features import pool
-from compress.errors import InputError
+from compress.distill.row_file import RowFile
 from compress.networks.ensemble import Ensemble
 from compress.networks.fold import folded
 from compress.networks.network import Network
@@ -28,13 +26,13 @@ from compress.runtime.parallel import ahead
 
 BATCH, GPU_BATCH = 16, 64
 CACHE_LIMIT = 4 * 10**9
-READ_BYTES = 2**24
 
 
 class TeacherOutputs:
     """The training targets for each view. The first `cached` views are read from a file.
 
-    If none is cached, the network runs on every batch.
+    If none is cached, the network runs on every batch. The file knows a view by its image's pixels,
+    so it still serves after images are added or removed.
     """
 
     def __init__(
@@ -45,6 +43,7 @@ class TeacherOutputs:
         pooled: bool,
         device: torch.device = CPU,
         temperature: float = 1,
+        precision: str = "float32",
     ) -> None:
         # Folding is faster, but would change what a layer before a norm gives.
         reads_a_layer = any(layer.name in layers for layer in network.structure.layers)
@@ -52,12 +51,14 @@ class TeacherOutputs:
         if isinstance(self.network.module, Ensemble):
             self.network.module.temperature = temperature
         softening = temperature if network.members else None
-        self.identity = [network.identity, views.identity, layers, pooled, softening, device.type]
+        settings = layers, pooled, softening, device.type, precision
+        self.identity = [network.identity, views.identity, *settings]
+        self.precision = precision
         self.layers = layers
         self.pooled = pooled
         self.cached = 0
         self._shapes: list[torch.Size] = []
-        self._file: IO[bytes] | None = None
+        self._file: RowFile | None = None
         self.attach(views, device)
 
     def attach(self, views: Views, device: torch.device) -> None:
@@ -75,10 +76,6 @@ class TeacherOutputs:
         if network:
             network.module.cpu()
         return vars(self) | {"network": network, "views": None, "_file": None}
-
-    def __del__(self) -> None:
-        if file := getattr(self, "_file", None):
-            file.close()
 
     @property
     def views_per_image(self) -> float:
@@ -102,68 +99,58 @@ class TeacherOutputs:
             return
         wanted = min(wanted, fitting)
 
-        def work(step: step_cache.Step) -> tuple[str, int, int]:
-            self._file = step.file.open("a+b") if step.file else TemporaryFile(dir=scratch)  # noqa: SIM115
-            done, checksum = step.resumed(lambda saved: self._is_intact(*saved)) or (0, 0)
-            for done, checksum in self._fill(done, checksum, wanted, clock):  # noqa: B020
-                step.save_if_due(partial(tuple, (done, checksum)))
-            return step.key, done, checksum
+        path = step_cache.lasting_file("teacher", self.identity)
+        file = path.open("a+b") if path else TemporaryFile(dir=scratch)  # noqa: SIM115
+        self._file = RowFile(file, self._row_bytes)
+
+        def work(step: step_cache.Step) -> int:
+            step.resumed()  # The rows are in the file; this only charges their time to the clock.
+            done = 0
+            with progress.task("Running the teacher") as update:
+                for done in self._fill(wanted):
+                    step.save_if_due(lambda: True)
+                    update(max(done / wanted, clock.share_used))
+                    if not clock.left and done >= 4 * BATCH:
+                        break
+            return done
 
         timed = clock.seconds < math.inf
-        key, self.cached, checksum = step_cache.cached(
-            "teacher", lambda: [self.identity, wanted], work, timed
-        )
-        if not self._file:
-            self._file = step_cache.file(key).open("a+b")
-            if not self._is_intact(self.cached, checksum):
-                # As many views as before, so that the trainings that used them stay cached.
-                list(self._fill(0, 0, self.cached))
+        self.cached = step_cache.cached("teacher", lambda: [self.identity, wanted], work, timed)
+        # If rows were lost, as many are made again, so that trainings on them stay cached.
+        list(self._fill(self.cached))
 
     @property
     def _row_bytes(self) -> int:
         return 4 * sum(shape.numel() for shape in self._shapes)
 
-    def _is_intact(self, rows: int, checksum: int) -> bool:
-        """Return whether the file starts with that many rows, exactly as they were written."""
-        assert self._file
-        self._file.seek(0)
-        left, found = rows * self._row_bytes, 0
-        while block := self._file.read(min(left, READ_BYTES)):
-            left, found = left - len(block), zlib.crc32(block, found)
-        return (left, found) == (0, checksum)
-
-    def _fill(
-        self, done: int, checksum: int, wanted: int, clock: Clock | None = None
-    ) -> Iterator[tuple[int, int]]:
-        """Write the rows after the first `done`. Yield their count and checksum after each batch.
-
-        The file is never mapped: it would count as memory, and a full disk would kill us.
-        """
+    def _fill(self, wanted: int) -> Iterator[int]:
+        """Add those of the first `wanted` views that the file lacks, and yield how many it has."""
         file = self._file
         assert file
-        file.truncate(self._row_bytes * done)
         size, mapped = (BATCH, map) if self.device.type == "cpu" else (GPU_BATCH, ahead)
-        parts = (range(start, min(start + size, wanted)) for start in range(done, wanted, size))
-        with progress.task("Running the teacher") as update:
-            for images in mapped(partial(self.network.render, self.views), parts):
-                logits, features = self._run(images)
-                rows = torch.cat([tensor.flatten(1) for tensor in (logits, *features)], dim=1)
-                file.write(content := rows.cpu().numpy().tobytes())
-                file.flush()
-                done, checksum = done + len(rows), zlib.crc32(content, checksum)
-                yield done, checksum
-                update(max(done / wanted, clock.share_used if clock else 0))
-                if clock and not clock.left and done >= 4 * BATCH:
-                    break
+
+        def missing() -> Iterator[list[int]]:
+            batch: list[int] = []
+            for view in range(wanted):
+                batch += [] if self.views.key(view) in file else [view]
+                if batch and (len(batch) == size or view == wanted - 1):
+                    yield batch
+                    batch = []
+
+        def render(batch: list[int]) -> tuple[list[int], Tensor]:
+            return batch, self.network.render(self.views, batch)
+
+        for batch, images in mapped(render, missing()):
+            logits, features = self._run(images)
+            rows = torch.cat([tensor.flatten(1) for tensor in (logits, *features)], dim=1)
+            contents = (row.tobytes() for row in rows.cpu().numpy())
+            file.add(zip(map(self.views.key, batch), contents, strict=True))
+            yield batch[-1] + 1
+        yield wanted
 
     def _read(self, views: np.ndarray) -> Tensor:
         assert self._file
-        rows = bytearray()
-        for view in views.tolist():
-            self._file.seek(view * self._row_bytes)
-            rows += self._file.read(self._row_bytes)
-        if len(rows) != len(views) * self._row_bytes:
-            raise InputError("The teacher's cache in .work is truncated. The same command resumes.")
+        rows = bytearray().join(self._file[self.views.key(view)] for view in views.tolist())
         return torch.frombuffer(rows, dtype=torch.float32).view(len(views), -1)
 
     def _outputs(self, rows: Tensor) -> Outputs:
@@ -174,6 +161,6 @@ class TeacherOutputs:
 
     @torch.no_grad()
     def _run(self, images: Tensor) -> Outputs:
-        with mixed_precision(self.device):
+        with mixed_precision(self.device, on_cpu=self.precision == "bfloat16"):
             logits, features = forward(self.network.module, images.to(self.device), self.layers)
         return Outputs(logits, [pool(feature) if self.pooled else feature for feature in features])

@@ -12,6 +12,7 @@ from compress.networks.trace import Call, Operation, Trace, trace
 
 Conv = nn.Conv1d | nn.Conv2d | nn.Conv3d
 Weighted = Conv | nn.Linear
+SMOOTH = {"hardswish", "silu", "gelu", "mish"}
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,9 @@ class Layer:
     macs: int
     parameters: int
     outputs: int  # elements per image
+    fan_in: int  # the channels that one filter reads
     depthwise: bool
+    smooth: bool  # whether HardSwish, GELU or the like follows, which no integer kernel includes
     shared: bool  # whether it runs more than once in a forward pass
     ends_branch: bool = False  # whether it ends a residual branch
 
@@ -115,7 +118,9 @@ def _layers(module: nn.Module, traced: Trace, batch: int) -> list[Layer]:
             macs=math.prod(op.shape) * part.weight[0].numel() // batch,
             parameters=part.weight.numel(),
             outputs=math.prod(op.shape) // batch,
+            fan_in=part.weight.shape[1],
             depthwise=part.weight.shape[1] == 1 and getattr(part, "groups", 1) > 1,
+            smooth=any(user.kind.rstrip("_") in SMOOTH for user in (norm or op).users),
             shared=uses[op.owner] > 1 or bool(norm and uses[norm.owner] > 1),
         )
         # Where a branch and a projection meet, the sum goes to the one with the later input.

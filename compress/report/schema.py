@@ -28,8 +28,9 @@ class Stage(Accuracy):
 
 
 class Candidate(BaseModel):
-    """A student that the search trained, scored on `val`."""
+    """A trial of the search, scored on `val`."""
 
+    trial: int | None = None  # its number for `pick`; None if the run did not save its trials
     origin: str  # the backbone that it was made from
     resolution: tuple[int, int]
     macs: int

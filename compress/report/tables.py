@@ -108,8 +108,9 @@ def frontier_table(report: Report) -> Table:
             latency = figure(each.latency_ms) + ("" if each.measured else " (estimate)")
             scores = f"{each.val_top1:.1f}", f"{each.val_drop:z.1f}"
             resolution = str(min(each.resolution))
-            rows.append([each.origin, resolution, latency, *scores, "chosen" * each.chosen])
-    return Table(["Backbone", "Input", "ms", "Val top-1", "Val drop", ""], rows)
+            trial = str(each.trial), each.origin, resolution
+            rows.append([*trial, latency, *scores, "chosen" * each.chosen])
+    return Table(["Trial", "Backbone", "Input", "ms", "Val top-1", "Val drop", ""], rows)
 
 
 def recall_table(report: Report) -> Table:

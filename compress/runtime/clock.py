@@ -29,7 +29,7 @@ class Clock:
         It ends a little before `seconds`, because imports took time earlier and training speed
         varies.
         """
-        limit = 0.97 * (seconds or DEFAULT_SECONDS) - START_UP_SECONDS
+        limit = 0.985 * (seconds or DEFAULT_SECONDS) - START_UP_SECONDS
         return cls(limit, step_cache.now(begun))
 
     @property

@@ -26,9 +26,10 @@ from pydantic_core import to_jsonable_python
 from compress.errors import as_text
 from compress.runtime import progress
 
-FORMAT = 2  # Results cached in another format are computed again.
+FORMAT = 3  # Results cached in another format are computed again.
 SAVING_SECONDS = 20
 FINISHED_BYTES = 25 * 10**6  # what a finished run keeps, besides its last training
+LASTING_BYTES = 10**8  # the largest lasting file that a finished run keeps
 CHECKSUM_BYTES = 4
 # Only folders and files whose names match these patterns are ever deleted.
 CACHE_FOLDER = re.compile(r"[0-9a-f]{24}")
@@ -59,8 +60,10 @@ def _plain(value: Any) -> Any:
 class Cache:
     """A folder of step results, with a log of the run's clock readings and step keys."""
 
-    def __init__(self, folder: Path, seconds: float | None) -> None:
-        self.folder, self.seconds = folder, seconds
+    def __init__(self, folder: Path, seconds: float | None, code: str, also: Path | None) -> None:
+        self.folder, self.seconds, self.code = folder, seconds, code
+        self.sources = [folder, *([also / folder.name] if also else [])]
+        self.lasting: set[Path] = set()
         self.costs: dict[str, float] = {}  # the seconds that each step of this run took
         self.steps: list[Step] = []  # those in progress; only events between steps are logged
         self.shift = 0.0  # from the machine's clock to the run's
@@ -111,10 +114,8 @@ class Cache:
         """Return what was written under this name, or None if that is missing or damaged."""
         import torch
 
-        try:
-            stored = (self.folder / name).read_bytes()
-        except FileNotFoundError:
-            return None
+        files = (folder / name for folder in self.sources)
+        stored = next((file.read_bytes() for file in files if file.is_file()), b"")
         content = stored[CHECKSUM_BYTES:]
         if not content or stored[:CHECKSUM_BYTES] != _checksum(content):
             return None
@@ -137,10 +138,12 @@ class Cache:
     def worth_keeping(self) -> set[Path]:
         """Return the files that a finished run keeps, for a later one with a changed option.
 
-        Those are the last training, and then the steps that save the most time for their size.
+        Those are the last training, any lasting file that is not too large, and then the steps that
+        save the most time for their size.
         """
         trainings = [key for key in self.costs if key.startswith("training-")]
         keep = {self.folder / name for name in ("log", *trainings[-1:])}
+        keep |= {f for f in self.lasting if f.exists() and f.stat().st_size <= LASTING_BYTES}
         others = [file for file in self.folder.glob("*") if file not in keep]
         sizes = {file: file.stat().st_size for file in others if file.stem in self.costs}
         room = FINISHED_BYTES
@@ -159,16 +162,19 @@ _current: ContextVar[Cache | None] = ContextVar("cache", default=None)
 
 
 @contextmanager
-def caching(home: Path, inputs: str, seconds: float | None) -> Iterator[None]:
+def caching(
+    home: Path, inputs: str, seconds: float | None, code: str = "", also: Path | None = None
+) -> Iterator[None]:
     """Cache steps under `home` while inside, and trim the cache after a success.
 
-    `inputs` is a digest of what every step depends on, such as the images. `seconds` is `--time`.
+    Every step depends on `inputs` and `code`, which are digests of the images and of the program.
+    `seconds` is `--time`. Results are `also` read from an earlier run's home.
     """
-    folder = home / digest(FORMAT, inputs)
+    folder = home / digest(FORMAT, inputs, code)
     if folder.exists():
         progress.say(f"Resuming: work in {as_text(home)} that still applies is not done again.")
     folder.mkdir(parents=True, exist_ok=True)
-    cache = Cache(folder, seconds)
+    cache = Cache(folder, seconds, code, also)
     with cache._log, progress.holding(_current, cache):
         yield
     _clean(home, cache.worth_keeping())
@@ -192,11 +198,22 @@ def now(machine: float) -> float:
     return cache.now(machine) if cache else machine
 
 
-def file(key: str) -> Path:
-    """Return the path of the data file that belongs to the step with this key."""
-    cache = _current.get()
-    assert cache
-    return cache.folder / f"{key}.data"
+def branch(name: str) -> None:
+    """Log a name, so that the clock replays only an earlier run that logged the same name here."""
+    if cache := _current.get():
+        cache.enter(name)
+
+
+def lasting_file(name: str, inputs: list[Any]) -> Path | None:
+    """Return the path of a data file that outlasts a change of images, or None without a cache."""
+    if not (cache := _current.get()):
+        return None
+    path = cache.folder / f"{name}-{digest(FORMAT, cache.code, *inputs)}.data"
+    cache.folder.mkdir(parents=True, exist_ok=True)
+    if not path.exists() and (earlier := next(cache.folder.parent.glob(f"*/{path.name}"), None)):
+        earlier.replace(path)
+    cache.lasting.add(path)
+    return path
 
 
 @dataclass
@@ -208,11 +225,6 @@ class Step:
 
     def __post_init__(self) -> None:
         self._begun = self._saved = time.monotonic()
-
-    @property
-    def file(self) -> Path | None:
-        """The file that the step may write data to as it runs, or None if there is no cache."""
-        return file(self.key) if self.cache else None
 
     @property
     def seconds(self) -> float:

@@ -1,98 +1,71 @@
-"""Whether a trial meets the user's budget, and which of two trials serves it better."""
+"""The search's objective: whether a trial meets the user's budget, and which serves it best."""
 
 import math
 from dataclasses import dataclass
-from enum import IntEnum
-from typing import NamedTuple
 
-from compress.search.metric import Score
+from compress.search.history import History, Result, Trial
 
+# How fast the margin grows with the near misses. It is low since their errors are correlated.
+MARGIN_GROWTH = 0.3
 POINTS_PER_DOUBLING = 2.0  # about what halving a small network's latency costs
-MIN_EXPECTED_GAIN = 0.25  # points. A long training may help where a short one did not.
-FILL = 0.92  # the fraction of a limit that pruning aims at
-INT8_GAIN = 1.4  # the speedup assumed for int8, until it is measured
-
-
-def tradeoff(drop: float, ms: float) -> float:
-    """Combine an accuracy drop and a latency into one number. Lower is better."""
-    return drop + POINTS_PER_DOUBLING * math.log2(ms)
-
-
-class Status(IntEnum):
-    """How a trial stands against the budget. The margin allows for sampling noise on `val`."""
-
-    MET = 0
-    MET_WITHOUT_MARGIN = 1
-    MISSED = 2
-
-
-class TrialResult(NamedTuple):
-    """A model's score, latency and file size, either estimated or measured."""
-
-    score: Score
-    ms: float
-    mb: float
 
 
 @dataclass(frozen=True)
 class Budget:
-    """The search's goal: the most accurate model within a latency or size limit.
+    """The most accurate model within a latency or size limit, or else the fastest in `max_drop`.
 
-    With neither limit, the goal is the fastest model within `max_drop`.
+    `margin` is the number of standard errors by which a drop must stay below `max_drop`.
     """
 
     max_drop: float | None
     latency: float | None
     size: float | None
+    margin: float
 
     @property
     def limits_cost(self) -> bool:
         return bool(self.latency or self.size)
 
-    @property
-    def fast_enough(self) -> float:
-        """The latency in milliseconds below which more speed is of no use."""
-        return self.latency or (1e6 if self.size else 0)
-
-    def excess(self, result: TrialResult) -> float:
+    def excess(self, result: Result) -> float:
         """Return latency or size over its limit, whichever is worse. Up to 1, the model fits."""
         return max(result.ms / (self.latency or math.inf), result.mb / (self.size or math.inf))
 
-    def spare(self, score: Score, fully_trained: bool = True) -> float:
-        """Return the points of accuracy left under `max_drop`, which are negative for a miss.
+    def margin_after(self, earlier: tuple[Trial, ...]) -> float:
+        """Return the margin for the trial that follows these.
 
-        Unless the model is `fully_trained`, the expected gain of more training is counted in.
+        While trials pass, testing them in a fixed sequence needs no correction. Each near miss is
+        one more chance that luck had, so the margin grows as the maximum of noisy values does.
         """
-        assert self.max_drop is not None
-        return (
-            self.max_drop
-            - score.bound
-            + (0 if fully_trained else max(MIN_EXPECTED_GAIN, score.expected_gain))
-        )
+        scores, most = (trial.estimate.score for trial in earlier), self.max_drop or 0
+        misses = sum(each.drop <= most < each.drop + self.margin * each.noise for each in scores)
+        return self.margin * math.sqrt(1 + MARGIN_GROWTH * math.log1p(misses))
 
-    def within_reach(self, result: TrialResult) -> bool:
-        """Return whether the trial is expected to meet `max_drop` after more training."""
-        return self.spare(result.score, fully_trained=False) >= 0
-
-    def screening_rank(self, result: TrialResult) -> tuple[bool, float]:
-        """Return a sort key that puts first the short trial that is expected to end up best."""
-        if self.limits_cost:
-            return False, tradeoff(result.score.drop, max(1, self.excess(result)))
-        spare = self.spare(result.score, fully_trained=False)
-        # A student can shrink but never grow, so one that is out of reach is no use however fast.
-        return (True, -spare) if spare < 0 else (False, tradeoff(-spare, result.ms))
-
-    def rank(self, result: TrialResult) -> tuple[Status, float]:
-        """Return a sort key that puts the best finished model first."""
-        score = result.score
+    def rank(self, result: Result, margin: float) -> tuple[bool, float]:
+        """Return a sort key that puts the best model first. It starts with False if it passes."""
         if self.limits_cost:
             excess = self.excess(result)
-            return (Status.MET, score.drop) if excess <= 1 else (Status.MISSED, excess)
-        if self.spare(score) >= 0:
-            return Status.MET, result.ms
+            return (False, result.score.drop) if excess <= 1 else (True, excess)
         assert self.max_drop is not None
-        close = score.drop <= self.max_drop
-        return Status.MET_WITHOUT_MARGIN if close else Status.MISSED, score.drop
+        bound = result.score.drop + margin * result.score.noise
+        return (False, result.ms) if bound <= self.max_drop else (True, bound)
 
-    def outcome(self, result: TrialResult) -> Status:
-        return self.rank(result)[0]
+    def best_result(self, history: History, trial: Trial) -> Result:
+        """Return the trial's best measured result, or the expected one if it has none."""
+        margin = self.margin_after(history.trials[: trial.number])
+        results = trial.measured or [history.expected(trial)]
+        return min(results, key=lambda result: self.rank(result, margin))
+
+    def rank_trial(self, history: History, trial: Trial) -> tuple[bool, float]:
+        margin = self.margin_after(history.trials[: trial.number])
+        return self.rank(self.best_result(history, trial), margin)
+
+    def best(self, history: History, trials: list[Trial]) -> Trial | None:
+        """Return the best of these trials, or None if the teacher in float32 is better still."""
+        best = min(trials, key=lambda trial: self.rank_trial(history, trial), default=None)
+        beats_teacher = best and self.rank_trial(history, best) <= self.rank(history.teacher, 0)
+        return best if beats_teacher else None
+
+    def tradeoff(self, result: Result) -> float:
+        """Combine a drop and a cost into one number, by which a precision is preferred."""
+        cost = self.excess(result) if self.limits_cost else result.ms
+        return result.score.drop + POINTS_PER_DOUBLING * math.log2(cost)

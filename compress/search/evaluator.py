@@ -1,14 +1,13 @@
-"""Carrying out the search's trials: pruning, training, scoring and measuring a student."""
+"""Doing what the policy proposes: pruning, training, scoring and measuring a student."""
 
 import math
-from dataclasses import astuple, dataclass, field, replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from compress.config.recipe import Recipe
 from compress.config.stages import Round, Shrink
-from compress.data.source import names_of
-from compress.distill.blend import blended
+from compress.data.views import Views
 from compress.export.stage import Exported, export_checked
 from compress.networks.network import Network, runs
 from compress.networks.plan import Plan
@@ -16,206 +15,206 @@ from compress.networks.teachers import check_student_gap
 from compress.quantize.options import QuantizeOptions
 from compress.quantize.result import QuantizedModel
 from compress.quantize.stage import Quantizer
-from compress.runtime import progress, step_cache
+from compress.runtime import progress
 from compress.runtime.clock import Clock
-from compress.search.backbones import Backbone, StartingPoint, linear_probe, nearest_resolution
-from compress.search.budget import Budget, TrialResult, tradeoff
-from compress.search.latency import LatencyModel
+from compress.search.backbones import Backbone
+from compress.search.budget import Budget
+from compress.search.costs import (
+    SHRINK_IMAGES,
+    calibration_images,
+    predicted_costs,
+    seconds_per_image,
+)
+from compress.search.history import Costs, History, Measurement, Proposal, Result, Score, Trial
+from compress.search.latency import reference_graph
 from compress.search.rounds import RoundTrainer
-from compress.search.student import BYTES_PER_PARAMETER, Student
+from compress.search.training import train_round
 from compress.search.validation import Validation
 from compress.shrink.stage import Allowance, shrink
-from compress.targets.target import Target
+from compress.targets.target import Target, timed
 
-SHRINK_IMAGES = 256
-# The share of the accuracy lost to shrinking that training does not recover.
-LASTING_AFTER_PRUNING, LASTING_AFTER_RESIZING = 0.15, 0.6
+BYTES_PER_PARAMETER = 1.2  # int8, with scales, biases and the graph
 DEPTH_POWER = 0.4  # To keep a share s of the latency, keep s to this power of the blocks.
-FULL_RATE_DROP = 6  # the drop, in points, from which a student trains at the full rate
-MIN_RATE_SHARE, RATE_DECAY = 0.2, 0.8  # floors, as shares of the full and the last rate
-FREEZE, FREEZE_HEAVILY_PRUNED = 0.45, 0.1
-HEAVY_DROP = 25  # the drop, in points, from which even the first layers must train
-# Long training adds this share to the gain of a trial of so many steps; more after fewer.
-GAIN_SHARE, SHORT_TRIAL_STEPS = 0.3, 80
-UNDO_SHARE = 0.05  # Training that adds this share to the errors is undone.
-HALF_WAY, NEARLY_RIGHT = 0.5, 0.6  # If training leaves this share of the errors, a blend may win.
+# Kernels take 16 channels at once, which is too coarse a step for a narrow network.
+ALIGN, NARROW = 16, 128
+
+
+@dataclass(frozen=True)
+class Student:
+    """A trial's network, the rounds that make it from its backbone, and its logits on `val`."""
+
+    network: Network
+    rounds: list[Round]
+    losses: list[dict[str, float]]
+    logits: np.ndarray
 
 
 @dataclass
 class Evaluator:
-    """Runs the trials that the search asks for, and records each one in `students`."""
+    """Runs the policy's proposals, and keeps each trial's network and files by its number."""
 
     recipe: Recipe
-    trainer: RoundTrainer
     budget: Budget
-    teacher: Network
+    teacher_file: Exported
+    backbones: dict[str, Backbone]
+    views: Views
     val: Validation
     target: Target
-    latency: LatencyModel
-    students: list[Student] = field(default_factory=list)
+    reference_ms: float  # the latency of `reference_graph` as the search began
+    trainer: RoundTrainer | None = None  # None until the teacher's outputs are cached
+    students: dict[int, Student] = field(default_factory=dict)
+    files: dict[int, tuple[Exported, list[QuantizedModel]]] = field(default_factory=dict)
 
-    def whole_ms(self, backbone: Backbone, resolution: int) -> float:
-        """Return the modelled latency of the unpruned backbone at this resolution."""
-        return self.latency(backbone.network.at(resolution).structure.layers)
+    @property
+    def teacher(self) -> Network:
+        return self.teacher_file.network
 
-    def linear_probe(self, backbone: Backbone, resolution: int) -> StartingPoint:
-        """Return the backbone's best starting point at this resolution. The result is cached."""
-        network, val = backbone.network.at(resolution), self.val.sample
-        views, fast_enough = self.trainer.views, self.budget.fast_enough
+    def run(self, history: History, proposal: Proposal | Measurement) -> Trial:
+        """Return the new trial, or the measured one, and say how it stands."""
+        if isinstance(proposal, Measurement):
+            trial = self.measure(history.trials[proposal.trial])
+        else:
+            trial = self._make(history, proposal)
+        progress.say(self._described(history.after(trial), trial))
+        return trial
 
-        def work(_: step_cache.Step) -> tuple[Any, ...]:
-            with progress.task(f"Probing {backbone} at {resolution} px"):
-                given = val.batches(network), val.metric.score, self.latency, fast_enough
-                return astuple(linear_probe(network, views, *given))
+    def estimated(self, backbone: Backbone, network: Network, score: Score) -> Result:
+        """Return the score with the network's modelled latency and size."""
+        return Result(score, backbone.ms(network), estimated_mb(network))
 
-        def inputs() -> list[object]:
-            costs = self.latency.rates.tolist(), fast_enough
-            images = names_of(val.images.files), val.images.names, views.probed.names
-            return [network.identity, views.identity, images, val.balanced, costs]
+    def costs(self, network: Network, image: float | None = None) -> Costs:
+        """Return the network's predicted costs. `image` is its inference time, if that is known."""
+        assert self.recipe.distill
+        counts = len(self.val.images), self.recipe.distill.batch, self.recipe.calibration_images
+        return predicted_costs(network, image or seconds_per_image(network), *counts)
 
-        if resolution not in backbone.starts:
-            backbone.starts[resolution] = StartingPoint(*step_cache.cached("probe", inputs, work))
-        return backbone.starts[resolution]
-
-    def first_trial(
-        self, backbone: Backbone, start: StartingPoint, max_ms: float, seconds: float
-    ) -> Student:
-        """Prune a starting point to `max_ms` of modelled latency, and train it for `seconds`.
-
-        Raise WeakTeacher if it clearly beats the teacher. Clearly means by three standard errors,
-        for two models that differ on a quarter of the images.
-        """
-        options = Shrink(fold_norms=True, resolution=start.resolution, end=start.end)
-        whole, keep = Student.unpruned(backbone, start.ms), min(1, max_ms / start.ms)
-        student = self.train(self._shrunk(whole, options, keep), Clock(seconds))
-        if not self.recipe.trust_teacher:
-            noise_points = 150 / math.sqrt(len(self.val.images))
-            check_student_gap(
-                self.teacher, self.val.teacher_top1, student.score.top1, noise_points=noise_points
-            )
-        return student
-
-    def unpruned(self, trial: Student) -> Student:
-        """Return the trial's starting point with all its blocks and channels, to prune anew."""
-        start = trial.rounds[0].shrink.model_dump(include={"fold_norms", "resolution", "end"})
-        return self._shrunk(Student.unpruned(trial.backbone), Shrink(**start), 1)
-
-    def add_unpruned(self, backbone: Backbone) -> None:
-        """Record a backbone that already knows the classes as a trial, with no training."""
-        self.students.append(self._shrunk(Student.unpruned(backbone), Shrink(fold_norms=True), 1))
-
-    def next_trial(self, student: Student, keep: float, clock: Clock) -> Student:
-        """Shrink the student to the fraction `keep` of its latency, and train the result.
-
-        Both pruning and a lower resolution are tried, and the one with the better predicted result
-        trains. A resolution is left out if it was tried before, or would overshoot `keep`.
-        """
-        if keep == 1:
-            return self.train(self._shrunk(student, Shrink(), 1), clock)
-        pruned = self._shrunk(student, Shrink(drop=_emptied_gates(student.network)), keep)
-        lasting, own = {pruned: LASTING_AFTER_PRUNING}, student.resolution
-        resolution = nearest_resolution(student.network, own * keep**0.5)
-        tried = {each.resolution for each in self.students if each.backbone is student.backbone}
-        if resolution and resolution not in tried and 0.8 * keep < (resolution / own) ** 2 < 1:
-            resized = self._shrunk(student, Shrink(resolution=resolution), 1)
-            lasting[resized] = LASTING_AFTER_RESIZING
-
-        def predicted(each: Student) -> float:
-            damage = each.score.drop - student.score.drop
-            return tradeoff(lasting[each] * damage, each.modelled_ms)
-
-        return self.train(min(lasting, key=predicted), clock)
-
-    def measure(self, student: Student) -> None:
-        """Export the student, time it in each precision, and correct its backbone's estimates."""
-        if student.quantized_models:
-            return
-        images = self.val.images.files
-        student.file = export_checked(student.network, self.recipe.input, images, str(student))
-        student.quantized_models = self.quantizer(student.file).models(keep_all=True)
-        results = self.measured_results(student)
-        best = min(results, key=lambda each: tradeoff(each.score.drop, each.ms))
-        student.backbone.speed = best.ms / student.modelled_ms
-        student.backbone.penalty = max(0, best.score.drop - student.score.drop)
+    def measure(self, trial: Trial) -> Trial:
+        """Export the trial's network, and return the trial with its result in each precision."""
+        assert trial.number is not None
+        watch, file = Clock(), self.teacher_file
+        if trial.number:
+            network, images = self.students[trial.number].network, self.val.images.files
+            file = export_checked(network, self.recipe.input, images, f"trial {trial.number}")
+        models = self.quantizer(file).models(keep_all=bool(self.budget.size))
+        self.files[trial.number] = file, models
+        drift = self._drift(min(models, key=lambda each: each.result.latency_ms))
+        results = [self._result(trial, each, drift) for each in models]
+        measured = tuple(sorted(results, key=self.budget.tradeoff))
+        return replace(trial, measured=measured, spent=trial.spent._replace(measure=watch.elapsed))
 
     def quantizer(self, file: Exported) -> Quantizer:
-        options = QuantizeOptions.of(self.recipe)
-        return Quantizer(file, self.trainer.views, self.val.images, self.target, options)
+        images = calibration_images(file.network, self.recipe.calibration_images)
+        options = replace(QuantizeOptions.of(self.recipe), calibration_images=images)
+        return Quantizer(file, self.views, self.val.images, self.target, options)
 
-    def measured_results(self, student: Student) -> list[TrialResult]:
-        """Return the student's result in each precision, or nothing if it is not yet measured."""
-        return [self.result_of(each) for each in student.quantized_models]
+    def _drift(self, quantized: QuantizedModel) -> float:
+        """Return how much slower the machine was, as it timed this model, than at first.
 
-    def result_of(self, quantized: QuantizedModel) -> TrialResult:
+        Trials are timed minutes apart, and must compare. A latency limit counts real time.
+        """
+        if self.budget.latency:
+            return 1
+        reference, model = timed(self.target, [reference_graph(), quantized.model])
+        return quantized.result.latency_ms / (self.reference_ms * model.p50 / reference.p50)
+
+    def _result(self, trial: Trial, quantized: QuantizedModel, drift: float) -> Result:
         """Return a quantized model's score, with its measured latency and size.
 
-        An accurate model is charged the expected cost of its noise. A larger error is more than
-        noise, so that model is scored on its own logits.
+        It is charged the expected cost of its rounding noise. A model that is not accurate may
+        suffer from more than noise, so its own logits count if they score worse.
         """
-        if quantized.result.accurate:
-            score = self.val.metric.score_quantized(quantized.logits, quantized.exact)
+        metric, found = self.val.metric, quantized.result
+        score = metric.score_quantized(quantized.logits, quantized.exact)
+        if not trial.number:  # The teacher's drop to itself has no sampling noise.
+            score = replace(score, noise=0)
+        if not found.accurate:
+            score = max(score, metric.score(quantized.logits), key=lambda each: each.drop)
+        return Result(score, found.latency_ms / drift, found.size_mb, found.precision)
+
+    def _make(self, history: History, proposal: Proposal) -> Trial:
+        """Prune the parent, train it for the rest of the proposal's time, and score it."""
+        clock, start = Clock(proposal.seconds), history.starts[proposal.start]
+        backbone, number = self.backbones[start.backbone], len(history.trials)
+        if proposal.parent:
+            parent = self.students[proposal.parent]
+            options = Shrink(drop=_emptied_gates(parent.network) if proposal.keep < 1 else [])
         else:
-            score = self.val.metric.score(quantized.logits)
-        return TrialResult(score, quantized.result.latency_ms, quantized.result.size_mb)
+            parent = Student(backbone.network, [], [], np.empty(0))
+            options = Shrink(fold_norms=True, end=start.end)
+        source = history.trials[proposal.parent] if proposal.parent else start.probe
+        assert source.proposal
+        resizing = start.ms[proposal.resolution] / start.ms[source.proposal.resolution]
+        ms = source.estimate.ms * resizing
+        network, options = self._shrunk(backbone, parent.network, options, proposal, ms)
+        rounds, losses = [*parent.rounds, Round(shrink=options, steps=0)], parent.losses
+        pruned, costs = clock.elapsed, self.costs(network)
+        is_pruned = bool(options.widths or options.drop)
 
-    def _shrunk(self, parent: Student, options: Shrink, keep: float) -> Student:
-        """Apply `options`, prune to the fraction `keep` of the latency, and score the result.
+        steps, step = 0, 0.0
+        if proposal.seconds:
+            assert self.trainer
+            watch = clock.part(reserve=2 * costs.score)
+            trained, rounds[-1] = train_round(self.trainer, self.val, network, rounds, watch)
+            network, losses, steps = trained.network, losses + trained.losses, len(trained.losses)
+            step = min(watch.elapsed, max(watch.seconds, watch.elapsed / 2)) / steps
+        watch = Clock()
+        logits = self.val.logits(network)
+        spent = Costs(pruned * is_pruned, step, 0 if steps else watch.elapsed)
+        self.students[number] = Student(network, rounds, losses, logits)
+        estimate = self.estimated(backbone, network, self.val.metric.score(logits))
+        self._check_teacher(estimate.score)
+        kept = min(1, estimate.ms / ms) if is_pruned else 1
+        shape = network.preprocess.size, network.structure.macs
+        return Trial(number, proposal, estimate, costs, spent, kept, steps, *shape)
 
-        The result also fits any size limit. It is not trained.
-        """
-        allowances = [Allowance(self.latency.layer, keep * parent.modelled_ms)] if keep < 1 else []
-        if self.budget.size:
-            most = 1e6 * self.budget.size / BYTES_PER_PARAMETER
-            allowances.append(Allowance(lambda layer: layer.parameters, most))
-        options = options.updated(depth=keep**DEPTH_POWER, images=SHRINK_IMAGES)
+    def _shrunk(
+        self, backbone: Backbone, network: Network, options: Shrink, proposal: Proposal, ms: float
+    ) -> tuple[Network, Shrink]:
+        """Resize and prune the network as proposed. `ms` is its latency at the new resolution."""
+        allowances = []
+        if proposal.keep < 1:
+            allowances.append(Allowance(backbone.latency.layer, proposal.keep * ms))
+        if proposal.keep_size < 1:
+            parameters = network.structure.parameters
+            if end := options.end:
+                removed = network.structure.within(*network.structure.exits[end])
+                parameters -= sum(layer.parameters for layer in removed)
+            allowances.append(Allowance(lambda x: x.parameters, proposal.keep_size * parameters))
+        widest = max(layer.fan_in for layer in network.structure.layers)
+        options = options.updated(
+            resolution=proposal.resolution,
+            depth=proposal.keep**DEPTH_POWER,
+            align=ALIGN if widest > NARROW else options.align,
+            images=SHRINK_IMAGES,
+        )
         with progress.without_notes():  # They would speak of options that the user never set.
-            network, options = shrink(parent.network, self.trainer.views, options, allowances)
-        rounds = [*parent.rounds, Round(shrink=options, steps=0)]
-        modelled_ms, score = self.latency(network.structure.layers), self.val.score(network)
-        return Student(parent.backbone, network, rounds, parent.losses, score, modelled_ms)
+            return shrink(network, self.views, options, allowances)
 
-    def train(self, untrained: Student, clock: Clock) -> Student:
-        """Train a student until the clock runs out, record it as a trial, and return it.
+    def _check_teacher(self, score: Score) -> None:
+        """Raise WeakTeacher if a student clearly beats the teacher.
 
-        The learning rate grows with the accuracy that was lost, since a high rate harms a nearly
-        right network. Early layers are frozen: they are the slowest to train, and after the refit
-        they need it least. Training that makes the student clearly worse is undone.
+        Clearly means by three standard errors, for two models that differ on a quarter of `val`.
         """
-        *earlier, latest = untrained.rounds
-        full_rate = self.trainer.options.learning_rate
-        needed = full_rate * min(1, max(MIN_RATE_SHARE, untrained.score.drop / FULL_RATE_DROP))
-        decayed = [RATE_DECAY * turn.learning_rate for turn in earlier[-1:] if turn.steps]
-        rate = round(max([needed, *decayed]), 6)
-        freeze = FREEZE_HEAVILY_PRUNED if untrained.score.drop > HEAVY_DROP else FREEZE
-        plan = latest.updated(learning_rate=rate, freeze=freeze * untrained.network.trained)
-        choose_blend = partial(self.best_blend, untrained)
-        trained, done = self.trainer.train(untrained.network, plan, clock, choose_blend)
-        score = self.val.score(trained.network)
-        gained = max(0, untrained.score.drop - score.drop)
-        expected_gain = GAIN_SHARE * gained * math.sqrt(SHORT_TRIAL_STEPS / len(trained.losses))
-        student = replace(
-            untrained,
-            network=trained.network,
-            rounds=[*earlier, done],
-            losses=untrained.losses + trained.losses,
-            score=score._replace(expected_gain=expected_gain),
-        )
-        if student.score.drop > untrained.score.drop + UNDO_SHARE * untrained.score.error:
-            student = untrained
-        self.students.append(student)
-        progress.say(
-            f"Trial {len(self.students)}: {student}, about {student.result.ms:.3g} ms, "
-            f"top-1 {student.score.top1:.1f}% on val (teacher {self.val.teacher_top1:.1f}%)"
-        )
-        return student
+        if not self.recipe.trust_teacher and len(self.students) == 1:
+            noise = 150 / math.sqrt(len(self.val.images))
+            check_student_gap(self.teacher, self.val.teacher.top1, score.top1, noise_points=noise)
 
-    def best_blend(self, untrained: Student, trained: Network) -> float:
-        """Return the share of training's change to keep: all, or half if that scores better."""
-        error = self.val.score(trained).error
-        if error <= NEARLY_RIGHT * untrained.score.error:
-            return 1
-        between = blended(untrained.network, trained, HALF_WAY)
-        return HALF_WAY if self.val.score(between).error < error else 1
+    def _described(self, history: History, trial: Trial) -> str:
+        """Return a line that says what the trial is, and whether it is within the budget."""
+        result = self.budget.best_result(history, trial)
+        size = f" at {trial.proposal.resolution} px" if trial.proposal else ""
+        speed = f"in {result.precision}, " if trial.measured else "about "
+        misses, _ = self.budget.rank_trial(history, trial)
+        return (
+            f"Trial {trial.number}: {history.backbone(trial)}{size}, {speed}{result.ms:.3g} ms, "
+            f"top-1 {result.score.top1:.1f}% on val (teacher {self.val.teacher.top1:.1f}%), "
+            f"{'not shown to be ' * misses}within budget"
+        )
+
+
+def estimated_mb(network: Network) -> float:
+    """Return the size in megabytes that the network is expected to have in int8."""
+    return BYTES_PER_PARAMETER * network.structure.parameters / 1e6
 
 
 def _emptied_gates(network: Network) -> list[str]:
@@ -224,6 +223,6 @@ def _emptied_gates(network: Network) -> list[str]:
     return [
         gate
         for gate in structure.gates
-        if any(layer.outputs <= Shrink().align for layer in structure.within(gate))
+        if any(layer.outputs <= ALIGN for layer in structure.within(gate))
         and runs(network.with_plan(Plan(drop=[gate])))
     ]

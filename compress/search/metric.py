@@ -1,86 +1,71 @@
 """Scoring models against the teacher on `val`, with a metric that is less noisy than top-1."""
 
-from typing import NamedTuple, Self
+import math
+from dataclasses import replace
 
 import numpy as np
 
 from compress.data.splits import Split
+from compress.search.history import Score
 from compress.tasks.metrics import Z, balancing_weights, compare
 from compress.tasks.task import Task
 
-SHARPNESS = 2  # At 1, a calibrated model's soft error would be half as large again as its error.
-SCALES = np.geomspace(0.1, 30, 48)
-
-
-class Score(NamedTuple):
-    """A model's accuracy on `val`, and how far it falls short of the teacher's."""
-
-    top1: float
-    error: float  # the soft error, in percent
-    drop: float  # the soft error minus the teacher's
-    bound: float  # the drop plus a margin for noise, which must be within the budget
-    expected_gain: float = 0  # the points that longer training should bring
-
-    def worse_by(self, points: float) -> Self:
-        return self._replace(
-            error=self.error + points, drop=self.drop + points, bound=self.bound + points
-        )
+SCALES, BISECTIONS = (0.1, 30), 14  # of logits with a standard deviation of 1
+# A calibrated model's error over its soft error, if close calls are rare. It is higher if not.
+LEAST_RATIO = math.log(2)
 
 
 class SoftMetric:
-    """An accuracy that weighs how clearly each image is right or wrong.
+    """An estimate of the drop in accuracy from each model's calibrated probabilities.
 
-    An image that is a close call counts about half. `teacher` holds the teacher's logits, and
-    `margin` is the number of standard errors that `Score.bound` adds to the drop.
+    An image counts as wrong by the probability that a model gives its best wrong class against the
+    true one. The difference between two models is then scaled to points of top-1. `teacher` holds
+    the teacher's logits.
     """
 
-    def __init__(
-        self, val: Split, task: Task, teacher: np.ndarray, margin: float, balanced: bool
-    ) -> None:
+    def __init__(self, val: Split, task: Task, teacher: np.ndarray, balanced: bool) -> None:
         self.task, self.targets = task, task.targets(val)
         self.weights = balancing_weights(val.names) if balanced else np.full(len(val), 1 / len(val))
-        self.margin = margin
-        self.teacher = self._soft_right(teacher)
-
-    @property
-    def teacher_error(self) -> float:
-        """The teacher's soft error, in percent."""
-        return 100 * float(self.weights @ (1 - self.teacher))
+        self._teacher_hard, self._teacher_soft = self._wrong(teacher)
 
     def score(self, logits: np.ndarray) -> Score:
-        right = self._soft_right(logits)
-        drop = compare(self.teacher, right, self.weights)
+        hard, soft = self._wrong(logits)
+        ratio = self._ratio(self._teacher_hard + hard, self._teacher_soft + soft)
+        drop = compare(ratio * soft, ratio * self._teacher_soft, self.weights)
+        teacher = self._ratio(self._teacher_hard, self._teacher_soft) * self._teacher_soft
         return Score(
-            top1=self._top1(logits),
-            error=100 * float(self.weights @ (1 - right)),
+            top1=100 * float(1 - hard.mean()),
+            error=max(0, 100 * float(self.weights @ teacher) + drop.points),
             drop=drop.points,
-            bound=drop.points + self.margin * (drop.high - drop.points) / Z,
+            noise=(drop.high - drop.points) / Z,
         )
 
     def score_quantized(self, logits: np.ndarray, exact: np.ndarray) -> Score:
-        """Return the score of the float logits `exact`, less the expected cost of quantization
-        noise.
+        """Return the score of the float logits `exact`, less the expected cost of rounding noise.
 
         Which close calls the noise flips on `val` is luck, and must not decide between precisions.
         """
         scale = self._fitted_scale(exact)
         cost = self.task.expected_drop(scale * logits, scale * exact)
-        return self.score(exact).worse_by(cost)._replace(top1=self._top1(logits))
+        top1 = 100 * float(self.task.right(logits, self.targets).mean())
+        return replace(self.score(exact).worse_by(cost), top1=top1)
 
-    def _top1(self, logits: np.ndarray) -> float:
-        return 100 * float(self.task.right(logits, self.targets).mean())
-
-    def _soft_right(self, logits: np.ndarray) -> np.ndarray:
-        """Return a value from 0 to 1 for each image: a sigmoid of the true class's lead."""
+    def _wrong(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return whether each image is wrong, and a sigmoid of its best wrong class's lead."""
         own = logits[np.arange(len(logits)), self.targets]
         others = np.where(np.arange(logits.shape[1]) == self.targets[:, None], -np.inf, logits)
-        margins = self._fitted_scale(logits) * (own - others.max(axis=1))
-        return (1 + np.tanh(SHARPNESS * margins / 2)) / 2
+        leads = self._fitted_scale(logits) * (others.max(axis=1) - own)
+        return 1.0 - self.task.right(logits, self.targets), (1 + np.tanh(leads / 2)) / 2
+
+    def _ratio(self, hard: np.ndarray, soft: np.ndarray) -> float:
+        return float(np.clip(self.weights @ hard / (self.weights @ soft + 1e-12), LEAST_RATIO, 1))
 
     def _fitted_scale(self, logits: np.ndarray) -> float:
         """Return the logit scale that best fits the labels, so overconfidence earns nothing."""
-        logits = logits - logits.max(axis=1, keepdims=True)
         own = logits[np.arange(len(logits)), self.targets]
-        scales = SCALES / (logits.std(axis=1).mean() + 1e-12)
-        losses = [self.weights @ (np.log(np.exp(s * logits).sum(1)) - s * own) for s in scales]
-        return float(scales[losses.index(min(losses))])
+        low, high = np.divide(SCALES, logits.std(axis=1).mean() + 1e-12)
+        for _ in range(BISECTIONS):  # The log loss is convex, and this is its slope.
+            scale = math.sqrt(low * high)
+            slope = self.weights @ ((self.task.probabilities(scale * logits) * logits).sum(1) - own)
+            low, high = (low, scale) if slope > 0 else (scale, high)
+        return scale

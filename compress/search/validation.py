@@ -13,11 +13,12 @@ from compress.data.splits import Split
 from compress.networks.network import Network
 from compress.runtime import step_cache
 from compress.runtime.parallel import each_chunk
-from compress.search.metric import Score, SoftMetric
+from compress.search.history import Score
+from compress.search.metric import SoftMetric
 from compress.tasks.task import Task
 
 BATCH = 16
-CACHED_RESOLUTIONS = 3
+CACHED_RESOLUTIONS = 4
 ROUGH_IMAGES = 500
 
 
@@ -28,17 +29,17 @@ class Validation:
     images: Split
     task: Task
     answers: np.ndarray  # the teacher's logits
-    margin: float
     balanced: bool
     _pixels: dict[Hashable, np.ndarray] = field(default_factory=dict, init=False)
 
     @cached_property
     def metric(self) -> SoftMetric:
-        return SoftMetric(self.images, self.task, self.answers, self.margin, self.balanced)
+        return SoftMetric(self.images, self.task, self.answers, self.balanced)
 
     @cached_property
-    def teacher_top1(self) -> float:
-        return self.metric.score(self.answers).top1
+    def teacher(self) -> Score:
+        """The teacher's own score, whose drop is exactly 0."""
+        return replace(self.metric.score(self.answers), noise=0)
 
     @cached_property
     def sample(self) -> "Validation":
@@ -49,12 +50,15 @@ class Validation:
         return replace(self, images=images, answers=self.answers[:ROUGH_IMAGES])
 
     def score(self, network: Network) -> Score:
-        logits = step_cache.cached(
+        return self.metric.score(self.logits(network))
+
+    def logits(self, network: Network) -> np.ndarray:
+        """Return the network's logits for the images. The result is cached."""
+        return step_cache.cached(
             "logits",
             lambda: [network.identity, names_of(self.images.files)],
             lambda _: torch.cat([network.logits(batch) for batch in self.batches(network)]),
-        )
-        return self.metric.score(logits.numpy())
+        ).numpy()
 
     def batches(self, network: Network) -> Iterator[Tensor]:
         """Yield the images as the network's input. The last few resolutions stay decoded."""

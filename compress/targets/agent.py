@@ -27,6 +27,8 @@ import onnxruntime as ort
 MARK = "edge-compress:"  # starts each answer, since a login script may print lines of its own
 CPU_PROVIDER = "CPUExecutionProvider"
 COMPARED = 4096  # outputs sent back to be checked, as page/agent.mjs does
+# The previous model has filled the CPU's caches, and a small one takes ten calls to get them back.
+WARM_UP_SECONDS = 0.005
 CPU_FLAGS = "avx2", "avx512f", "avx_vnni", "avx512_vnni", "asimddp", "i8mm"  # these speed up int8
 
 
@@ -102,9 +104,11 @@ class Agent:
         }
 
     def burst(self, model: int, calls: int) -> dict[str, Any]:
-        """Time `calls` calls of the loaded model with index `model`, after one untimed call."""
-        call, times = self.calls[model], []
-        call()  # This warms the CPU caches, which the previous model has filled.
+        """Time `calls` calls of the loaded model with index `model`, after a warm-up."""
+        call, times, warm = self.calls[model], [], perf_counter() + WARM_UP_SECONDS
+        call()
+        while perf_counter() < warm:
+            call()
         for _ in range(calls):
             start = perf_counter()
             call()

@@ -36,7 +36,7 @@ class Latency(BaseModel):
 def time_in_turns(bursts: Sequence[Callable[[], list[float]]]) -> list[Latency]:
     """Run the bursts in rotation until there are enough samples, and return each one's latency.
 
-    A burst calls its model once untimed, and returns the seconds that each of the next calls took.
+    A burst warms its model up, and returns the seconds that each of the next calls took.
     """
     times: list[list[float]] = [[] for _ in bursts]
     for burst in bursts:  # to warm up

@@ -6,7 +6,10 @@ import pytest
 from compress import InputError
 from compress.commands import folder
 from compress.config.loader import load_recipe
+from compress.data.views import Views
+from compress.distill import teacher_outputs
 from compress.distill.device import CPU
+from compress.distill.features import forward
 from compress.distill.teacher_outputs import TeacherOutputs
 from compress.runtime import clock, step_cache
 
@@ -74,6 +77,27 @@ def test_teacher_outputs_cut_short_during_training_stop_it(teacher, views, tmp_p
         DAMAGES["emptied"](next(tmp_path.glob("*/*.data")))
         with pytest.raises(InputError, match="same command resumes"):
             source.for_batch(np.arange(16), CPU)
+
+
+def test_new_images_reuse_the_teachers_outputs_for_the_old_ones(
+    teacher, views, tmp_path, monkeypatch
+):
+    counts = []
+    monkeypatch.setattr(
+        teacher_outputs, "forward", lambda *given: counts.append(len(given[1])) or forward(*given)
+    )
+
+    def logits(home, count):
+        counts.clear()
+        some = Views(views.split.take(range(count)), views.framing, views.augment, views.seed)
+        with step_cache.caching(home, f"{count} images", None):
+            (source := TeacherOutputs(teacher, some, [], True)).cache(3 * count, clock.Clock())
+            return source.for_batch(np.arange(3 * count), CPU).logits
+
+    logits(tmp_path / "run", 20)
+    reused, computed = logits(tmp_path / "run", 25), sum(counts)
+    assert computed == 1 + 3 * 5  # One view gives the shapes.
+    assert reused.allclose(logits(tmp_path / "fresh", 25), atol=1e-4)
 
 
 def test_the_cache_may_be_deleted_during_a_run(tmp_path):

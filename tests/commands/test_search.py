@@ -1,6 +1,7 @@
 """Whole searches, with time and latency counted in work done, so that no result is luck."""
 
-from dataclasses import replace
+import json
+import shutil
 from itertools import count
 
 import pytest
@@ -9,10 +10,9 @@ import yaml
 from support import measure_by_macs
 
 import compress
+from compress.errors import InputError
 from compress.runtime import clock
-from compress.search import stage
-from compress.search.evaluator import Evaluator
-from compress.search.metric import Score
+from compress.search import training
 from compress.targets.cpu import Cpu
 
 
@@ -36,7 +36,7 @@ def test_offline_it_says_so_shrinks_the_teacher_and_replays(search, tmp_path, mo
 
     monkeypatch.setattr(timm, "create_model", unreachable)
     report = search(max_drop=15)
-    assert sum("could not be downloaded" in note for note in report.notes) == 3
+    assert sum("could not be downloaded" in note for note in report.notes) == 4
     assert report.within_budget and report.stages[-1].macs < report.stages[0].macs / 3
     (chosen,) = (each for each in report.candidates if each.chosen)
     assert chosen.measured and len(report.candidates) > 3
@@ -51,7 +51,7 @@ def test_offline_it_says_so_shrinks_the_teacher_and_replays(search, tmp_path, mo
 
 
 def test_a_blended_round_replays(search, tmp_path, monkeypatch):
-    monkeypatch.setattr(Evaluator, "best_blend", lambda *_: 0.75)
+    monkeypatch.setattr(training, "best_blend", lambda *_: 0.75)
     report = search("prune", size="20KB", precision="float32")
     assert 0.75 in [turn["blend"] for turn in report.recipe["rounds"]]
     compress.run(tmp_path / "run" / "recipe.yaml", out=tmp_path / "again")
@@ -98,7 +98,7 @@ def test_if_no_student_is_good_enough_the_teacher_ships(search):
     report = search("prune", max_drop=1, student="support:hopeless")
     assert report.drop.points <= 1 and report.stages[-1].macs == report.stages[0].macs
     assert (report.outcome, report.within_budget) == ("no evidence", False)  # on 60 images
-    assert "The teacher was quantized instead" in " ".join(report.notes)
+    assert "so the teacher ships" in " ".join(report.notes)
     assert "student" not in report.recipe
 
 
@@ -117,15 +117,56 @@ def test_a_teacher_that_fits_the_limit_beats_a_worse_student(search):
     assert report.stages[-1].macs == report.stages[0].macs and report.stages[-1].top1 > 90
 
 
-def test_when_every_student_misses_a_candidate_that_knows_the_classes_competes_unpruned(
-    search, teacher_folder, monkeypatch
-):
-    def in_vain(evaluator, student, clock):
-        evaluator.students.append(replace(student, score=Score(30, 70, 70, 75)))
-        return evaluator.students[-1]
-
-    monkeypatch.setattr(Evaluator, "train", in_vain)
-    monkeypatch.setattr(stage, "descend", lambda *_: None)
+def test_a_candidate_that_knows_the_classes_competes_with_no_training(search, teacher_folder):
     report = search(search={"candidates": [str(teacher_folder)]}, max_drop=15, precision="float32")
-    unpruned = report.candidates[-1]
-    assert (unpruned.macs, unpruned.steps, unpruned.measured) == (report.stages[0].macs, 0, True)
+    assert any(not each.steps for each in report.candidates)
+
+
+def test_with_no_time_for_a_trial_the_teacher_ships_as_it_is(search):
+    report = search("prune", max_drop=15, time="8s")
+    assert not report.candidates and report.stages[-1].precision == "float32"
+
+
+def model_of(folder):
+    return (folder / "model.onnx").read_bytes()
+
+
+def test_any_trial_is_picked_without_training_and_the_search_goes_on(
+    search, teacher_folder, photos, tmp_path, monkeypatch
+):
+    first, run = search("prune", max_drop=15, time="4m"), tmp_path / "run"
+    (chosen,) = (each for each in first.candidates if each.chosen)
+    other = next(each for each in first.candidates if each.macs != chosen.macs)
+    with monkeypatch.context() as patch:
+        patch.setattr("compress.distill.stage.train", None)
+        shutil.rmtree(run / ".work")
+        compress.pick(run, chosen.trial, tmp_path / "same", precision=first.recipe["precision"])
+        moved = shutil.copytree(photos, tmp_path / "moved")
+        picked = compress.pick(run, other.trial, tmp_path / "other", data=moved)
+    assert model_of(tmp_path / "same") == model_of(run)
+    assert picked.stages[-1].macs == other.macs
+    assert [each.trial for each in picked.candidates if each.chosen] == [other.trial]
+    compress.run(tmp_path / "other" / "recipe.yaml", out=tmp_path / "again")
+    assert model_of(tmp_path / "again") == model_of(tmp_path / "other")
+
+    next(moved.glob("val/*/*.png")).unlink()
+    refused = {
+        "have changed since": lambda: compress.pick(run, 1, tmp_path / "x", data=moved),
+        "has no trial 99": lambda: compress.pick(run, 99, tmp_path / "x"),
+        "would replace the trials": lambda: compress.pick(run, 1, run, overwrite=True),
+        "no finished search": lambda: compress.pick(teacher_folder, 1, tmp_path / "x"),
+        "these differ: seed": lambda: search("prune", max_drop=15, seed=1, continue_=True),
+        "a minute longer": lambda: search("prune", max_drop=15, time="1m", continue_=True),
+    }
+    for message, command in refused.items():
+        with pytest.raises(InputError, match=message):
+            command()
+
+    longer = search("prune", max_drop=30, time="9m", continue_=True)
+    assert [each.macs for each in longer.candidates][: len(first.candidates)] == [
+        each.macs for each in first.candidates
+    ]
+    assert longer.stages[-1].latency.p50 <= first.stages[-1].latency.p50
+    compress.run(run / "recipe.yaml", out=tmp_path / "longer")
+    assert model_of(tmp_path / "longer") == model_of(run)
+    assert json.loads((run / "trials.json").read_bytes())["format"] == 1

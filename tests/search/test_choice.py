@@ -1,3 +1,4 @@
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -6,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compress.data.splits import Split
-from compress.search.budget import Budget, Status, TrialResult
-from compress.search.metric import Score, SoftMetric
+from compress.search.budget import Budget
+from compress.search.history import Costs, Result, Score, Trial
+from compress.search.metric import SoftMetric
 from compress.tasks.classification import Classification
 
 
@@ -23,7 +25,7 @@ def trial(seed, skill=2.6):
     val = Split([Path()] * 500, ["abcd"[target] for target in targets])
     hard = 100 * np.mean((teacher.argmax(1) == targets) * 1.0 - (student.argmax(1) == targets))
     return (
-        SoftMetric(val, Classification(tuple("abcd")), teacher, margin=1, balanced=False),
+        SoftMetric(val, Classification(tuple("abcd")), teacher, balanced=False),
         student,
         hard,
     )
@@ -40,7 +42,7 @@ def test_the_soft_drop_tracks_the_top1_drop_with_less_noise():
 @given(st.floats(0.01, 100))
 def test_confidence_alone_earns_nothing(scale):
     metric, student, _ = trial(0)
-    assert metric.score(scale * student) == pytest.approx(metric.score(student))
+    assert astuple(metric.score(scale * student)) == pytest.approx(astuple(metric.score(student)))
 
 
 def test_rounding_is_charged_its_average_cost_and_not_its_luck():
@@ -48,52 +50,40 @@ def test_rounding_is_charged_its_average_cost_and_not_its_luck():
     for seed in range(60):
         metric, exact, _ = trial(seed)
         rounded = exact + 0.3 * np.random.default_rng(1000 + seed).normal(size=exact.shape)
-        before = metric.score(exact).bound
-        measured.append(metric.score(rounded).bound - before)
-        predicted.append(metric.score_quantized(rounded, exact).bound - before)
+        before = metric.score(exact).drop
+        measured.append(metric.score(rounded).drop - before)
+        predicted.append(metric.score_quantized(rounded, exact).drop - before)
     assert np.mean(predicted) == pytest.approx(np.mean(measured), rel=0.3)
     assert np.std(predicted) < np.std(measured) / 2
     assert metric.score_quantized(exact, exact) == metric.score(exact)
 
 
-def result(drop, ms, mb=1.0, margin=0.5, expected_gain=0):
-    return TrialResult(
-        Score(top1=0, error=8 + drop, drop=drop, bound=drop + margin, expected_gain=expected_gain),
-        ms,
-        mb,
-    )
+def result(drop, ms, mb=1.0):
+    return Result(Score(top1=0, error=8 + drop, drop=drop, noise=0.5), ms, mb)
 
 
 def best(budget, *results):
-    return min(results, key=budget.rank)
+    return min(results, key=lambda each: budget.rank(each, budget.margin))
 
 
 def test_within_a_drop_the_fastest_that_clears_the_margin_wins():
-    budget = Budget(max_drop=1, latency=None, size=None)
-    slow, fast, doubtful, bad = (
-        result(-1, 4),
-        result(0.4, 2),
-        result(0.9, 1),
-        result(3, 0.5),
-    )
+    budget = Budget(max_drop=1, latency=None, size=None, margin=1)
+    slow, fast, doubtful, bad = result(-1, 4), result(0.4, 2), result(0.9, 1), result(3, 0.5)
     assert best(budget, slow, fast, doubtful, bad) is fast
-    assert best(budget, doubtful, bad) is doubtful
-    assert [budget.outcome(each) for each in (fast, doubtful, bad)] == list(Status)
+    assert [budget.rank(each, 1)[0] for each in (fast, doubtful, bad)] == [False, True, True]
 
 
 def test_within_a_cost_the_most_accurate_wins_or_else_the_closest():
-    budget = Budget(max_drop=None, latency=2, size=1)
-    slow, large, good, fast = (
-        result(0, 2.2),
-        result(0, 1, 3),
-        result(2, 1.9),
-        result(5, 0.1),
-    )
+    budget = Budget(max_drop=None, latency=2, size=1, margin=1)
+    slow, large, good, fast = result(0, 2.2), result(0, 1, 3), result(2, 1.9), result(5, 0.1)
     assert best(budget, slow, large, good, fast) is good
     assert best(budget, large, slow) is slow
 
 
-def test_a_trial_out_of_reach_loses_however_fast():
-    budget = Budget(max_drop=1, latency=None, size=None)
-    near, far = result(3, 2, expected_gain=3), result(12, 0.01, expected_gain=5)
-    assert min(far, near, key=budget.screening_rank) is near
+def test_only_near_misses_raise_the_margin():
+    def margin(*drops):
+        trials = tuple(Trial(1, None, result(drop, 1), Costs()) for drop in drops)
+        return Budget(max_drop=1, latency=None, size=None, margin=1.3).margin_after(trials)
+
+    assert margin() == margin(-1, 0.2, 5, 30) == 1.3
+    assert 1.3 < margin(0.9) < margin(0.9, 0.5) < margin(*[0.9] * 20) < 2

@@ -1,0 +1,176 @@
+"""Deciding what to try next: the student with the highest expected improvement for its cost."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from compress.search.budget import Budget
+from compress.search.forecast import LUCK, Forecast
+from compress.search.history import History, Measurement, Proposal, Result, Trial
+
+KEEPS = np.array([1, 0.85, 0.72, 0.6, 0.5, 0.35])  # the shares of latency that pruning may leave
+FILL = 0.93  # the share of a latency or size limit to aim at
+# Shares of the whole search's time: for a network's first training, the least that is split
+# between two trainings, and the most for one measurement.
+FIRST_SHARE, LAST_SHARE, MEASURING_SHARE = 0.04, 0.2, 0.45
+FEWEST_STEPS = 30
+THRIFT = 0.1  # How strongly a cheap trial is preferred. At 0, its cost does not count.
+MIN_GAIN = 0.01  # The search ends when no trial is expected to improve on the best by this share.
+
+
+class Option(NamedTuple):
+    """A proposal, its expected improvement, and that improvement weighed against its cost."""
+
+    proposal: Proposal
+    gain: float
+    value: float
+
+    @property
+    def trains(self) -> bool:
+        return self.proposal.seconds > 0
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A pure function from the history and the time left to the next thing to do."""
+
+    budget: Budget
+    seconds: float  # that the whole search has
+    earlier_trials: int = 0  # those that were made before these seconds began
+
+    def propose(self, history: History, left: float) -> Proposal | Measurement | None:
+        """Return the next trial or measurement, or None when the search is over.
+
+        The leader is the best trial so far. The time to measure it is always held back, so that
+        something that has met the budget can ship whatever happens next.
+        """
+        affordable = min(MEASURING_SHARE * self.seconds, left + FIRST_SHARE * self.seconds)
+        usable = [t for t in history.trials if t.measured or history.costs(t).measure <= affordable]
+        leader = self.budget.best(history, usable)
+        reserve = history.costs(leader).measure if leader and not leader.measured else 0
+        best = self.budget.best_result(history, leader) if leader else history.teacher
+
+        forecast = Forecast(history, self.budget.margin)
+        # A trial that only changed the resolution has the same children as its parent.
+        parents = [start.probe for start in history.starts]
+        parents += [t for t in history.trials[1:] if t.steps or t.kept < 1]
+        # Little data cannot fill a training's time. What it saves must not buy ever more trials.
+        own = history.trials[self.earlier_trials :]
+        left = min(left, self.seconds - sum(each.proposal.seconds for each in own if each.proposal))
+        options = [o for p in parents for o in self._options(forecast, p, best, left, reserve)]
+        # Until a student passes, even an unlikely training is the best use of the time.
+        has_student = bool(leader and leader.number)
+        worthwhile = [o for o in options if o.gain > MIN_GAIN or (o.trains and not has_student)]
+        proposal = max(worthwhile, key=lambda o: o.value).proposal if worthwhile else None
+        if proposal is None:
+            return Measurement(leader.number or 0) if leader and not leader.measured else None
+        if proposal.parent and self._needs_measuring(history, proposal):
+            return Measurement(proposal.parent)
+        return proposal
+
+    def _needs_measuring(self, history: History, proposal: Proposal) -> bool:
+        """Return whether to measure the parent first, before more time goes into its estimate.
+
+        That is done until a student of its backbone is known to fit any latency or size limit.
+        """
+        parent = history.trials[proposal.parent or 0]
+        results = (each for t in history.measured_relatives(parent) for each in t.measured)
+        return (
+            not parent.measured
+            and 2 * history.costs(parent).measure < proposal.seconds
+            and not any(self.budget.excess(each) <= 1 for each in results)
+        )
+
+    def _options(
+        self, forecast: Forecast, parent: Trial, best: Result, left: float, reserve: float
+    ) -> Iterator[Option]:
+        """Yield the parent's best child without training and its best with it.
+
+        A trained child is judged by how it would stand after half of the time that is left, so a
+        slow learner is not lost. It gets only twice its lineage's time, so a mistake costs little.
+        """
+        assert parent.proposal
+        history, now = forecast.history, forecast.history.expected(parent)
+        resolution, keep, keep_size, ms = self._children(history, parent, now)
+        costs, scale = history.costs(parent), (ms / now.ms) ** 0.75
+        prunes = (keep < 1) | (keep_size < 1) | (parent.number is None)
+        fixed = prunes * costs.prune * (scale / keep**0.75) + costs.score * scale
+        measuring = costs.measure * np.maximum(1, scale) ** 0.5
+        spare = np.maximum(1e-3, left - np.maximum(reserve, measuring))
+        horizon = np.where(spare > LAST_SHARE * self.seconds, spare / 2, spare)
+        invested = sum(t.proposal.seconds for t in history.lineage(parent) if t.proposal)
+        seconds = np.minimum(horizon, fixed + max(FIRST_SHARE * self.seconds, 2 * invested))
+        is_possible = (measuring <= MEASURING_SHARE * self.seconds) & (fixed <= spare)
+        kept = np.minimum(keep, keep_size**0.5)
+
+        for trains in (False, True):
+            steps = trains * np.maximum(0, horizon - fixed) / (costs.step * scale)
+            mean, deviation = forecast.predict(parent, resolution, kept, steps)
+            gain = self._gain(forecast, parent, best, ms, mean, deviation)
+            value = gain * (horizon / (seconds if trains else fixed)) ** THRIFT
+            is_new = trains or prunes | (resolution != parent.proposal.resolution)
+            is_useful = is_possible & is_new & (gain > 0) & (steps >= FEWEST_STEPS * trains)
+            for at in sorted(np.flatnonzero(is_useful), key=lambda at: -value[at]):
+                shape = int(resolution[at]), float(keep[at]), keep_size
+                proposal = Proposal(
+                    parent.proposal.start, parent.number, *shape, trains * float(seconds[at])
+                )
+                if not _was_tried(history, proposal):
+                    yield Option(proposal, gain[at], value[at])
+                    break
+
+    def _children(
+        self, history: History, parent: Trial, now: Result
+    ) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
+        """Return the resolution, `keep`, `keep_size` and latency of the children to consider."""
+        assert parent.proposal
+        table, budget = history.starts[parent.proposal.start].ms, self.budget
+        resolution = np.array(list(table))
+        ms = now.ms * np.array(list(table.values())) / table[parent.proposal.resolution]
+        if not budget.limits_cost:
+            keep = np.tile(KEEPS, len(table))
+            return resolution.repeat(len(KEEPS)), keep, 1.0, ms.repeat(len(KEEPS)) * keep
+
+        def share_to_fit(cost: np.ndarray | float, limit: float | None) -> np.ndarray:
+            share = FILL * (limit or math.inf) / cost
+            return np.where(share < FILL**0.5, share, 1)
+
+        keep = share_to_fit(ms, budget.latency)
+        return resolution, keep, float(share_to_fit(now.mb, budget.size)), ms * keep
+
+    def _gain(
+        self,
+        forecast: Forecast,
+        parent: Trial,
+        best: Result,
+        ms: np.ndarray,
+        mean: np.ndarray,
+        deviation: np.ndarray,
+    ) -> np.ndarray:
+        """Return each child's expected improvement, as a share of `best`'s latency or level."""
+        history, budget, own = forecast.history, self.budget, parent.estimate.score
+        quantizing = history.expected(parent).score.drop - own.drop
+        # A logistic law has the long tails of real trials. With its scale capped, a hopeless child
+        # cannot win by being uncertain.
+        scale = np.minimum(deviation, 4 * LUCK) / 1.7
+        if budget.limits_cost:
+            error = best.score.error if budget.excess(best) <= 1 else 100
+            to_beat = math.sqrt(max(0.01, error + budget.margin * best.score.noise - quantizing))
+            return scale * np.logaddexp(0, (to_beat - mean) / scale) / to_beat
+        added_margin = (budget.margin_after(history.trials) - budget.margin) * own.noise
+        allowed = history.teacher.score.error + (budget.max_drop or 0) - quantizing - added_margin
+        passes = np.exp(-np.logaddexp(0, (mean - math.sqrt(max(0, allowed))) / scale))
+        return passes * np.log(best.ms / ms)
+
+
+def _was_tried(history: History, proposal: Proposal) -> bool:
+    """Return whether a trial made the same student. More training starts from that trial."""
+    return any(
+        replace(tried, seconds=proposal.seconds) == proposal
+        and bool(tried.seconds) >= bool(proposal.seconds)
+        for trial in history.trials
+        if (tried := trial.proposal)
+    )

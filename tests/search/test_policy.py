@@ -1,0 +1,74 @@
+"""The policy against the simulator, whose laws are fitted to recorded runs and carry noise."""
+
+import ast
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+from statistics import fmean, geometric_mean
+
+import pytest
+from simulator import RECORDED, Simulator, recorded
+
+from compress.search import budget, forecast, policy
+from compress.search.budget import Budget
+
+CASES = sorted(file.stem for file in RECORDED.glob("*.json"))
+ONE_POINT = Budget(max_drop=1, latency=None, size=None, margin=1.5)
+
+
+@cache
+def runs(case, seconds=400, goal=ONE_POINT, count=8):
+    simulators = [Simulator(recorded(case), goal, seconds, seed) for seed in range(count)]
+    return [(simulator, *simulator.run()) for simulator in simulators]
+
+
+def shipped_result(simulator, history, shipped):
+    return simulator.budget.best_result(history, shipped) if shipped else history.teacher
+
+
+def speedup(case, seconds):
+    results = (shipped_result(*run) for run in runs(case, seconds))
+    return geometric_mean(recorded(case).teacher.ms / each.ms for each in results)
+
+
+def test_the_policy_needs_no_torch_and_few_settings():
+    check = "import sys, compress.search.stage; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", check], check=True)
+    trees = [ast.parse(Path(each.__file__).read_text()) for each in (policy, forecast, budget)]
+    names = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name))
+    assert 0 < len({node.id for node in names if node.id.isupper()}) <= 15
+
+
+@pytest.mark.parametrize("seconds", [0, 30, 400])
+@pytest.mark.parametrize("case", CASES)
+def test_the_time_is_kept_and_what_ships_has_met_the_rule(case, seconds):
+    for simulator, history, shipped in runs(case, seconds):
+        assert simulator.elapsed <= 1.05 * seconds + 5
+        if shipped:
+            score = shipped_result(simulator, history, shipped).score
+            assert shipped.measured and score.drop + 1.5 * score.noise <= 1
+
+
+def test_the_true_drop_is_within_the_budget_nine_times_in_ten():
+    every_run = [run for case in CASES for run in runs(case)]
+    assert fmean(not trial or s.true_drops[trial.number] <= 1 for s, _, trial in every_run) >= 0.9
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_no_trial_is_repeated(case):
+    for _, history, _ in runs(case):
+        made = [trial.proposal for trial in history.trials[1:]]
+        shapes = {(p.start, p.parent, p.resolution, p.keep, bool(p.seconds)) for p in made}
+        assert len(shapes) == len(made)
+
+
+def test_more_time_gives_a_faster_model():
+    assert 15 < speedup("flowers", 100) < speedup("flowers", 400) < speedup("flowers", 1400)
+
+
+@pytest.mark.parametrize("limits", [{"latency": 0.5}, {"size": 0.4}, {"latency": 1, "size": 1}])
+def test_a_limit_is_met_and_most_of_it_is_spent(limits):
+    goal = Budget(**{"max_drop": None, "latency": None, "size": None, "margin": 1.5} | limits)
+    excesses = [goal.excess(shipped_result(*run)) for run in runs("flowers", goal=goal)]
+    assert max(excesses) <= 1 and fmean(excesses) > 0.7
