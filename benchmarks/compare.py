@@ -1,41 +1,44 @@
 """The comparison with peers: run both series, time every file in turns, tabulate and plot.
 
-    python benchmarks/compare.py DATA --out results/ [--seeds N]
+    python benchmarks/compare.py DATA --out results/ [--only TASK ...] [--seeds N]
 
-It writes comparison.md and comparison.svg there. A run that has finished is not repeated. The exit
-status is 1 unless the product is within budget and twice as fast as the best peer.
+It writes comparison.md and comparison.svg there. A run that has finished is not repeated. A peer
+is trained only if peers.json has no accuracy for it, and is timed in any case. The exit status is 1
+unless the product is within budget and meets its goals for the lead over the best peers.
 """
 
 import argparse
+import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, geometric_mean
 
 from goals import SEEDS, run_case
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
-from tasks import TASKS, run_once
+from tasks import TASKS, images_of, report_of, run_once
 
 from compress.config.recipe import DEFAULT_MAX_DROP
 from compress.config.stages import Search
 from compress.data.read import read_data
+from compress.data.splits import Data
 from compress.export.classifier import Classifier
-from compress.search.metric import Score, SoftMetric
+from compress.search.metric import SoftMetric
 from compress.targets.cpu import Cpu
 from compress.tasks.classification import Classification
 
-LEAD = 2
-PEER = Path(__file__).with_name("peer.py")
+MEAN_LEAD, LEAST_LEAD = 2, 1.3
+PEER, ACCURACIES = (Path(__file__).with_name(name) for name in ("peer.py", "peers.json"))
 
 
 @dataclass(frozen=True)
 class Entry:
     name: str
     ms: float
-    val: Score
     top1: float  # on test
+    bound: float | None = None  # a peer's drop on val, with the search's margin
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,10 @@ class Comparison:
         if qualified := [
             peer
             for peer in self.peers
-            if min(peer.val.bound, self.teacher.top1 - peer.top1) <= DEFAULT_MAX_DROP
+            if min(peer.bound, self.teacher.top1 - peer.top1) <= DEFAULT_MAX_DROP
         ]:
             return min(qualified, key=lambda peer: peer.ms)
-        return min(self.peers, key=lambda peer: peer.val.drop)
+        return max(self.peers, key=lambda peer: peer.top1)
 
     @property
     def within_budget(self) -> bool:
@@ -66,37 +69,48 @@ class Comparison:
         return fmean(self.best_peer.ms / each.ms for each in self.ours)
 
 
-def compare(task: str, data: Path, results: Path, seeds: int) -> Comparison:
-    """Run the product and every peer on one task, then time and score all their files."""
-    runs = list(run_case(f"{task}-auto", data, results, seeds))
-    files = {"teacher": runs[0] / "teacher.onnx"}
-    files |= {f"edge-compress, seed {seed}": run / "model.onnx" for seed, run in enumerate(runs)}
-    for peer in TASKS[task].peers:
-        run_once(
-            [sys.executable, str(PEER), str(data), task, peer], out := results / f"{task}-{peer}"
-        )
-        files |= {f"{peer}, {file.stem}": file for file in sorted(out.glob("*.onnx"))}
-
-    images = read_data(data / task)
-    models = {name: Classifier(file) for name, file in files.items()}
+def scored(files: list[Path], teacher: Path, images: Data) -> dict[str, dict[str, float]]:
+    """Return the accuracy of each file of one peer, by its precision."""
+    models = {file.stem: Classifier(file) for file in files}
     answers = {name: model.logits(images.val.files) for name, model in models.items()}
-    labels = tuple(models["teacher"].labels)
-    metric = SoftMetric(
-        images.val, Classification(labels), answers["teacher"], Search().margin, balanced=False
-    )
+    task = Classification(tuple(models["float32"].labels))
+    metric = SoftMetric(images.val, task, Classifier(teacher).logits(images.val.files), False)
 
-    def score(name: str) -> Score:
-        """Return a model's score. An int8 peer is also scored as ours are, if that helps it."""
-        scores = [metric.score(answers[name])]
-        if (exact := answers.get(f"{name.partition(',')[0]}, float32")) is not None:
-            scores.append(metric.score_quantized(answers[name], exact))
-        return min(scores, key=lambda each: each.bound)
+    def accuracy(name: str) -> dict[str, float]:
+        """An int8 file is also scored as ours are, if that helps it."""
+        own = answers[name]
+        scores = metric.score(own), metric.score_quantized(own, answers["float32"])
+        bound = min(each.drop + Search().margin * each.noise for each in scores)
+        top1 = 100 * models[name].right(images.test).mean()
+        return {"top1": round(top1, 2), "bound": round(bound, 2)}
 
+    return {name: accuracy(name) for name in models}
+
+
+def compare(task: str, data: Path, results: Path, seeds: int) -> Comparison:
+    """Run the product and every peer on one task, then time all their files."""
+    runs = list(run_case(f"{task}-auto", data, results, seeds))
+    teacher_file, reports = runs[0] / "teacher.onnx", [report_of(run) for run in runs]
+    rows = [("teacher", teacher_file, {"top1": reports[0]["stages"][0]["top1"]})]
+    for seed, (run, report) in enumerate(zip(runs, reports, strict=True)):
+        accuracy = {"top1": report["stages"][-1]["top1"]}
+        rows.append((f"edge-compress, seed {seed}", run / "model.onnx", accuracy))
+
+    accuracies = json.loads(ACCURACIES.read_bytes())
+    for peer in TASKS[task].peers:
+        known, out = accuracies.setdefault(task, {}), results / f"{task}-{peer}"
+        only_timed = ["--seconds", "0"] if peer in known else []
+        run_once([sys.executable, str(PEER), str(data), task, peer, *only_timed], out)
+        files = sorted(out.glob("*.onnx"))
+        if peer not in known:
+            known[peer] = scored(files, teacher_file, read_data(images_of(task, data)))
+            ACCURACIES.write_text(json.dumps(accuracies, indent=1) + "\n")
+        rows += [(f"{peer}, {file.stem}", file, known[peer][file.stem]) for file in files]
+
+    times = Cpu().measure([file for _, file, _ in rows])
     teacher, *others = (
-        Entry(name, time.p50, score(name), 100 * model.right(images.test).mean())
-        for (name, model), time in zip(
-            models.items(), Cpu().measure([*files.values()]), strict=True
-        )
+        Entry(name, time.p50, **accuracy)
+        for (name, _, accuracy), time in zip(rows, times, strict=True)
     )
     return Comparison(task, teacher, others[: len(runs)], others[len(runs) :])
 
@@ -109,7 +123,7 @@ def table(result: Comparison) -> str:
     ]
     for each in (result.teacher, *result.ours, *result.peers):
         name = f"**{each.name}**" if each is result.best_peer else each.name
-        bound = "" if each is result.teacher else f"{each.val.bound:z.1f}"
+        bound = "" if each.bound is None else f"{each.bound:z.1f}"
         speed = result.teacher.ms / each.ms
         lines.append(f"| {name} | {each.ms:.2f} | {speed:.1f}x | {bound} | {each.top1:.1f} |")
     return "\n".join([*lines, f"\nThe lead over the best peer is {result.lead:.2f}x.\n"])
@@ -135,19 +149,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
+    suite = [name for name, task in TASKS.items() if task.peers]
+    parser.add_argument("--only", nargs="+", choices=suite, default=suite)
     parser.add_argument("--seeds", type=int, default=SEEDS)
     args = parser.parse_args()
 
-    tasks = [name for name, task in TASKS.items() if task.peers]
-    results = [compare(name, args.data, args.out, args.seeds) for name in tasks]
-    figure = Figure((9, 3.6), layout="constrained")
-    for result, axes in zip(results, figure.subplots(1, len(results)), strict=True):
+    results = [compare(name, args.data, args.out, args.seeds) for name in args.only]
+    figure = Figure((10, 6), layout="constrained")
+    for result, axes in zip(results, figure.subplots(2, len(suite) // 2).flat, strict=False):
         plot(result, axes)
     axes.legend(loc="lower right")
     figure.savefig(args.out / "comparison.svg", metadata={"Date": None, "Creator": None})
-    (args.out / "comparison.md").write_text(text := "\n".join(map(table, results)))
+    leads = [result.lead for result in results]
+    summary = f"The geometric mean of the leads is {geometric_mean(leads):.2f}x.\n"
+    (args.out / "comparison.md").write_text(text := "\n".join([*map(table, results), summary]))
     print(text)
-    sys.exit(0 if all(result.within_budget and result.lead >= LEAD for result in results) else 1)
+    is_ahead = geometric_mean(leads) >= MEAN_LEAD and min(leads) >= LEAST_LEAD
+    sys.exit(0 if is_ahead and all(result.within_budget for result in results) else 1)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ class Case(NamedTuple):
 
 
 SEEDS = 3
-SEARCH_LIMITS = {"drop": 1, "seconds": 660, "memory_gb": 6}
+SEARCH_LIMITS = {"drop": 1, "seconds": 630, "memory_gb": 6}
 CASES = {
     "demo": Case("demo", None, {"speedup": 4}, {"drop": 1.5, "seconds": 180}),
     "flowers-prune": Case(
@@ -36,9 +36,15 @@ CASES = {
     "flowers-prune-budget": Case(
         "run prune --max-drop 1", "flowers", {"speedup": 8}, SEARCH_LIMITS
     ),
-    "flowers-auto": Case("run", "flowers", {"speedup": 50}, SEARCH_LIMITS, repeated=True),
-    "imagenette-auto": Case("run", "imagenette", {"speedup": 40}, SEARCH_LIMITS, repeated=True),
+    "flowers-auto": Case("run", "flowers", {"speedup": 60}, SEARCH_LIMITS, repeated=True),
+    "flowers-3m": Case(
+        "run --time 3m", "flowers", {"speedup": 20}, SEARCH_LIMITS | {"seconds": 189}
+    ),
+    "imagenette-auto": Case("run", "imagenette", {"speedup": 40}, SEARCH_LIMITS),
+    "flowers-convnext-auto": Case("run", "flowers-convnext", {"speedup": 8}, SEARCH_LIMITS),
+    "grocery-auto": Case("run", "grocery", {"speedup": 8}, SEARCH_LIMITS),
     "cifar10-auto": Case("run", "cifar10", {"speedup": 4}, SEARCH_LIMITS),
+    "elpv-auto": Case("run", "elpv", {}, SEARCH_LIMITS),
     "fashion-mnist-auto": Case("run", "fashion-mnist", {"speedup": 4}, SEARCH_LIMITS),
 }
 

@@ -2,9 +2,15 @@
 
     python benchmarks/peer.py DATA TASK CONFIGURATION --out FOLDER
 
-A configuration is a timm network and its input size (mobilenetv3_large_100@96), or the share of
-the teacher's channels that Torch-Pruning removes (torch-pruning@0.5). edge-compress only loads the
-teacher and lists and frames the images, so that both sides start from the same things.
+| Configuration | Model |
+|---|---|
+| mobilenetv3_large_100@96 | A timm network at this input size, distilled from the teacher |
+| torch-pruning@0.5 | The teacher without this share of its channels, and then distilled |
+| stock:mobilenetv3_large_100@96 | A timm network whose head knows the classes, not trained |
+| teacher@160 | The teacher at this input size, not trained |
+
+Each is written in float32, and in int8 by two quantizers. edge-compress only loads the teacher and
+lists and frames the images, so that both sides start from the same things.
 """
 
 import argparse
@@ -24,7 +30,7 @@ import timm
 import torch
 import torch_pruning as tp
 from peer_quantizers import QUANTIZERS
-from tasks import TASKS
+from tasks import TASKS, images_of, teacher_of
 from timm.data import ImageNetInfo
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -43,7 +49,7 @@ from compress.runtime.allocator import keeping_freed_memory
 BATCH, TEMPERATURE, ALPHA = 32, 4, 0.9
 TEACHER_SHARE = 1 / 3
 FINISHING_SECONDS = 45  # for the export and both quantizers
-CHECKPOINTS = 5
+CHECKPOINTS, CALIBRATION_IMAGES = 5, 128
 
 
 def normalised(pixels: Tensor, preprocess: Preprocess) -> Tensor:
@@ -142,8 +148,7 @@ def distill(
         (ALPHA * kd + (1 - ALPHA) * F.cross_entropy(logits, labels[batch])).backward()
         optimiser.step()
     check()
-    best = min(checkpoints, key=lambda checkpoint: checkpoint[0])[1]
-    return best.eval().to(memory_format=torch.contiguous_format)
+    return min(checkpoints, key=lambda checkpoint: checkpoint[0])[1]
 
 
 @keeping_freed_memory()
@@ -153,35 +158,37 @@ def main() -> None:
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("configuration")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--seconds", type=float, default=600, help="0 makes a model only to time")
     args = parser.parse_args()
     torch.manual_seed(0)
 
-    task, data = TASKS[args.task], read_data(args.data / args.task)
-    weights = task.weights and args.data / task.weights
-    teacher = load(task.teacher, ModelOptions(weights=weights))
+    data = read_data(images_of(args.task, args.data))
+    model, weights = teacher_of(args.task, args.data, args.out.parent)
+    teacher = load(model, ModelOptions(weights=weights))
     teacher = require_classes(teacher, data.classes, keep_all=False)
     name, _, setting = args.configuration.partition("@")
-    preprocess = (
-        teacher.preprocess if name == "torch-pruning" else teacher.preprocess.at(int(setting))
-    )
+    is_pruned = name == "torch-pruning"
+    preprocess = teacher.preprocess if is_pruned else teacher.preprocess.at(int(setting))
 
-    cache = cache_teacher(
-        teacher, data.train, preprocess.size[0], STARTED + TEACHER_SHARE * args.seconds
-    )
-    sample, sample_labels = normalised(cache[0][:256], preprocess), cache[2][:256]
-    if name == "torch-pruning":
-        module, rate = pruned(teacher, float(setting), sample, sample_labels), 1e-3
+    def loaded(split: Split) -> tuple[Tensor, Tensor]:
+        pixels = preprocess.normalise(preprocess.read(split.files))
+        return torch.from_numpy(pixels), torch.from_numpy(teacher.task.targets(split))
+
+    sample, labels = loaded(data.train.sample(2 * CALIBRATION_IMAGES if args.seconds else BATCH))
+    if name == "teacher":
+        module, rate = teacher.module, 0
+    elif is_pruned:
+        module, rate = pruned(teacher, float(setting), sample, labels), 1e-3
     else:
-        module, rate = pretrained(name, data.classes)
-    val = (
-        torch.from_numpy(preprocess.normalise(preprocess.read(data.val.files))),
-        torch.from_numpy(teacher.task.targets(data.val)),
-    )
-    deadline = STARTED + args.seconds - FINISHING_SECONDS
-    module = distill(module, rate, cache, val, preprocess, deadline)
+        module, rate = pretrained(name.removeprefix("stock:"), data.classes)
+    if args.seconds and not name.startswith(("teacher", "stock:")):
+        caching = STARTED + TEACHER_SHARE * args.seconds
+        cache = cache_teacher(teacher, data.train, preprocess.size[0], caching)
+        deadline = STARTED + args.seconds - FINISHING_SECONDS
+        module = distill(module, rate, cache, loaded(data.val), preprocess, deadline)
 
-    calibration = sample[:128].contiguous()
+    calibration = sample[torch.randperm(len(sample))[:CALIBRATION_IMAGES]]
+    module.eval().to(memory_format=torch.contiguous_format)
     program = torch.onnx.export(module, (calibration[:2],), dynamic_shapes=({0: "batch"},))
     models = {"float32": program.model_proto}
     for quantizer, quantize in QUANTIZERS.items():

@@ -134,10 +134,8 @@ class Simulator:
 
 def summary(name: str, seconds: float, runs: int) -> dict[str, object]:
     """Simulate searches for the fastest model within 1 point, and summarise them."""
-    record, budget = (
-        recorded(name),
-        Budget(max_drop=1, latency=None, size=None, margin=Search().margin),
-    )
+    record = recorded(name)
+    budget = Budget(max_drop=1, latency=None, size=None, margin=Search().margin)
     speedups, holds, times, trials = [], [], [], []
     for seed in range(runs):
         history, shipped = (simulator := Simulator(record, budget, seconds, seed)).run()

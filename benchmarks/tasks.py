@@ -13,35 +13,67 @@ DEMO_TEACHER = Path(__file__).parents[1] / "models" / "fashion_mnist"
 
 
 class Task(NamedTuple):
-    teacher: str
+    teacher: str  # {data} stands for the folder of data sets
     weights: str | None = None
-    teach_time: str | None = None  # how long `teach` first fine-tunes it
+    teach: str | None = None  # the flags with which `teach` first fine-tunes it
+    images: str | None = None  # if the folder is not named after the task
     peers: tuple[str, ...] = ()  # the configurations that can decide the comparison
 
 
+V3_SMALL, V3_LARGE, V4 = "mobilenetv3_small_100", "mobilenetv3_large_100", "mobilenetv4_conv_small"
 TASKS = {
     "flowers": Task(
         "timm:resnet18",
         "flowers_resnet18.safetensors",
-        peers=("mobilenetv3_large_100@96", "mobilenetv3_small_100@160", "torch-pruning@0.5"),
+        peers=(f"{V4}@128", f"{V3_LARGE}@96", f"{V3_SMALL}@160", "teacher@160"),
     ),
     "imagenette": Task(
-        "timm:resnet50.a1_in1k", peers=("mobilenetv3_large_100@160", "mobilenetv3_small_100@224")
+        "timm:resnet50.a1_in1k",
+        peers=(f"stock:{V4}@224", f"stock:{V4}@192", f"stock:{V3_LARGE}@192", f"{V3_LARGE}@160"),
     ),
-    "cifar10": Task("builtin:resnet56", "cifar10_resnet56.th", teach_time="2m"),
+    "flowers-convnext": Task(
+        "{data}/convnext_teachers.py:flowers",
+        images="flowers",
+        peers=(f"{V3_LARGE}@224", "teacher@160"),
+    ),
+    "grocery": Task("{data}/convnext_teachers.py:grocery", peers=(f"{V4}@224", "teacher@160")),
+    "cifar10": Task(
+        "builtin:resnet56",
+        "cifar10_resnet56.th",
+        teach="--time 2m",
+        peers=(f"{V4}@96", "teacher@32"),
+    ),
+    "elpv": Task(
+        "timm:resnet18.a1_in1k", teach="--set train.epochs=14", peers=(f"{V4}@160", "teacher@192")
+    ),
     "fashion-mnist": Task(str(DEMO_TEACHER)),
 }
 
 
+def images_of(name: str, data: Path) -> Path:
+    return data / (TASKS[name].images or name)
+
+
+def teacher_of(name: str, data: Path, results: Path) -> tuple[str, Path | None]:
+    """Return the task's teacher and its weights, after any fine-tuning."""
+    task = TASKS[name]
+    model, weights = task.teacher.format(data=data), task.weights and data / task.weights
+    if not task.teach:
+        return model, weights
+    flags = [*_model_flags(model, weights), "--data", str(images_of(name, data))]
+    taught = results / f"{name}-teacher"
+    run_once([*COMMAND, "teach", "--model", *flags, *task.teach.split()], taught)
+    return str(taught), None
+
+
 def task_flags(name: str, data: Path, results: Path) -> list[str]:
-    """Return the teacher and data flags for `run`, after any fine-tuning of the teacher."""
-    task, images = TASKS[name], ["--data", str(data / name)]
-    model = [task.teacher, *(["--weights", str(data / task.weights)] if task.weights else [])]
-    if task.teach_time:
-        taught = results / f"{name}-teacher"
-        run_once([*COMMAND, "teach", "--model", *model, *images, "--time", task.teach_time], taught)
-        model = [str(taught)]
-    return ["--teacher", *model, *images]
+    """Return the teacher and data flags for `run`."""
+    teacher = _model_flags(*teacher_of(name, data, results))
+    return ["--teacher", *teacher, "--data", str(images_of(name, data))]
+
+
+def _model_flags(model: str, weights: Path | None) -> list[str]:
+    return [model, *(["--weights", str(weights)] if weights else [])]
 
 
 def run_once(command: list[str], out: Path) -> dict[str, float]:

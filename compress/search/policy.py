@@ -62,8 +62,8 @@ class Policy:
         left = min(left, self.seconds - sum(each.proposal.seconds for each in own if each.proposal))
         options = [o for p in parents for o in self._options(forecast, p, best, left, reserve)]
         # Until a student passes, even an unlikely training is the best use of the time.
-        has_student = bool(leader and leader.number)
-        worthwhile = [o for o in options if o.gain > MIN_GAIN or (o.trains and not has_student)]
+        for_training = MIN_GAIN if leader and leader.number else MIN_GAIN**2
+        worthwhile = [o for o in options if o.gain > (for_training if o.trains else MIN_GAIN)]
         proposal = max(worthwhile, key=lambda o: o.value).proposal if worthwhile else None
         if proposal is None:
             return Measurement(leader.number or 0) if leader and not leader.measured else None
@@ -102,7 +102,8 @@ class Policy:
         spare = np.maximum(1e-3, left - np.maximum(reserve, measuring))
         horizon = np.where(spare > LAST_SHARE * self.seconds, spare / 2, spare)
         invested = sum(t.proposal.seconds for t in history.lineage(parent) if t.proposal)
-        seconds = np.minimum(horizon, fixed + max(FIRST_SHARE * self.seconds, 2 * invested))
+        least = np.maximum(FIRST_SHARE * self.seconds, FEWEST_STEPS * costs.step * scale)
+        seconds = np.minimum(horizon, fixed + np.maximum(least, 2 * invested))
         is_possible = (measuring <= MEASURING_SHARE * self.seconds) & (fixed <= spare)
         kept = np.minimum(keep, keep_size**0.5)
 
@@ -112,7 +113,8 @@ class Policy:
             gain = self._gain(forecast, parent, best, ms, mean, deviation)
             value = gain * (horizon / (seconds if trains else fixed)) ** THRIFT
             is_new = trains or prunes | (resolution != parent.proposal.resolution)
-            is_useful = is_possible & is_new & (gain > 0) & (steps >= FEWEST_STEPS * trains)
+            is_long = (steps >= FEWEST_STEPS) & (2 * horizon >= FIRST_SHARE * self.seconds)
+            is_useful = is_possible & is_new & (gain > 0) & (is_long | (not trains))
             for at in sorted(np.flatnonzero(is_useful), key=lambda at: -value[at]):
                 shape = int(resolution[at]), float(keep[at]), keep_size
                 proposal = Proposal(

@@ -50,10 +50,11 @@ def test_rounding_is_charged_its_average_cost_and_not_its_luck():
     for seed in range(60):
         metric, exact, _ = trial(seed)
         rounded = exact + 0.3 * np.random.default_rng(1000 + seed).normal(size=exact.shape)
-        before = metric.score(exact).drop
-        measured.append(metric.score(rounded).drop - before)
-        predicted.append(metric.score_quantized(rounded, exact).drop - before)
-    assert np.mean(predicted) == pytest.approx(np.mean(measured), rel=0.3)
+        before = metric.score(exact)
+        measured.append(before.top1 - metric.score(rounded).top1)
+        predicted.append(metric.score_quantized(rounded, exact).drop - before.drop)
+    # The charge is exact if close calls are as common as less close ones, and else too high.
+    assert np.mean(measured) < np.mean(predicted) < 1.5 * np.mean(measured)
     assert np.std(predicted) < np.std(measured) / 2
     assert metric.score_quantized(exact, exact) == metric.score(exact)
 
