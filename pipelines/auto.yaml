@@ -13,3 +13,4 @@ distill:
     labels: 0.1
     kd: 0.9
     pooled_features: 5
+  extra_views: true

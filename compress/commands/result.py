@@ -82,4 +82,5 @@ def note_teaching(assistant: str | None, teacher: TeacherOutputs | None) -> None
         progress.note(f"{assistant} taught the student in the teacher's place.")
     if teacher and 0 < teacher.views_per_image < 1:
         seen, images = teacher.cached, len(teacher.views)
-        progress.note(f"The student saw only {seen:,} of the {images:,} training images.")
+        who = "student" if teacher.members is None or len(teacher.members) == seen else "teacher"
+        progress.note(f"The {who} saw only {seen:,} of the {images:,} training images.")

@@ -118,6 +118,12 @@ class Distill(Training):
         "at every step. Default: as many as fit in a third of the time.",
         le=10**5,
     )
+    extra_views: bool = option(
+        False,
+        "Also train on views that are not cached. Each takes the teacher's outputs for another "
+        "view of its image or, if there is none, their mean for its class. This has no effect with "
+        "a loss on feature maps.",
+    )
     teacher_precision: Literal["auto", "float32", "bfloat16"] = option(
         "auto",
         "The precision in which a CPU runs the teacher on the training images: float32, bfloat16, "
@@ -143,7 +149,7 @@ class Search(Options):
     )
     more_candidates: Annotated[list[Name], Listed] = option([], "Networks to add to `candidates`.")
     margin: Weight = option(
-        1.5,
+        1,
         "How many standard errors the accuracy drop on val must stay below `max_drop`. Near misses "
         "raise it.",
         le=100,

@@ -99,7 +99,8 @@ def _prepare_training(
     labels = torch.from_numpy(student.task.targets(views.split))
     # Each round of pruning and training samples other batches.
     seed = views.seed + 2**32 * len(student.plans)
-    stream = batches(len(views), teacher.cached if teacher else None, options.batch, seed)
+    served, members = (teacher.served, teacher.members) if teacher else (None, None)
+    stream = batches(len(views), served, options.batch, seed, members)
     torch.manual_seed(seed + distributed.rank())
 
     def own(numbers: np.ndarray) -> np.ndarray:

@@ -38,13 +38,16 @@ class Schedule:
             yield min(1, (step + 1) / WARM_UP) * min(1, (self.steps - step) / (DECAY * self.steps))
 
 
-def batches(images: int, views: int | None, size: int, seed: int) -> Iterator[np.ndarray]:
+def batches(
+    images: int, views: int | None, size: int, seed: int, members: np.ndarray | None = None
+) -> Iterator[np.ndarray]:
     """Yield endless batches of view numbers, from the first `views` views or from ever new ones.
 
-    An epoch shows each image once. Short batches are dropped: SP learns nothing from one image.
+    An epoch shows each image once, or each of the images `members`. Short batches are dropped: SP
+    learns nothing from one image.
     """
     random = np.random.default_rng(seed)
-    members = np.arange(min(images, views or images))
+    members = np.arange(min(images, views or images)) if members is None else members
     size = min(size, len(members))
     turns = (views - members + images - 1) // images if views else None
     offsets = random.integers(1 << 30, size=len(members))

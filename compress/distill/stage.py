@@ -47,11 +47,15 @@ def prepare_teacher(
     if precision == "auto":
         precision = faster_precision(network, views) if device.type == "cpu" else "float32"
     teacher = TeacherOutputs(network, views, layers, pooled, device, options.temperature, precision)
+    extends = options.extra_views and pooled  # Feature maps fit only their own view.
     if options.views is None:
         wanted = min(MOST_VIEWS * len(views), _steps(options, views) * options.batch)
-        teacher.cache(wanted, clock if options.timed else Clock(), scratch)
+        enough = len(views) if extends else math.inf
+        teacher.cache(wanted, clock if options.timed else Clock(), scratch, enough)
     elif options.views:
         teacher.cache(max(2, round(options.views * len(views))), Clock(), scratch)
+    if extends and teacher.cached:
+        teacher.extend(MOST_VIEWS)
     return teacher
 
 

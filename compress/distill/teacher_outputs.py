@@ -23,9 +23,11 @@ from compress.networks.network import Network
 from compress.runtime import distributed, progress, step_cache
 from compress.runtime.clock import Clock
 from compress.runtime.parallel import ahead
+from compress.tasks.task import NO_TARGET
 
 BATCH, GPU_BATCH = 16, 64
 CACHE_LIMIT = 4 * 10**9
+SPARE_SHARE = 1 / 3
 
 
 class TeacherOutputs:
@@ -57,6 +59,9 @@ class TeacherOutputs:
         self.layers = layers
         self.pooled = pooled
         self.cached = 0
+        self.served = 0  # the views that have targets; with 0, all do
+        self.members: np.ndarray | None = None  # the images that have targets, if any is not cached
+        self._class_means: dict[int, Tensor] = {}  # for each such image
         self._shapes: list[torch.Size] = []
         self._file: RowFile | None = None
         self.attach(views, device)
@@ -75,7 +80,7 @@ class TeacherOutputs:
         network = None if self.cached else self.network.copy()
         if network:
             network.module.cpu()
-        return vars(self) | {"network": network, "views": None, "_file": None}
+        return vars(self) | {"network": network, "views": None, "_file": None, "_class_means": {}}
 
     @property
     def views_per_image(self) -> float:
@@ -90,8 +95,13 @@ class TeacherOutputs:
         logits, features = self._run(self.network.render(self.views, views[own]))
         return Outputs(logits.to(device), [each.to(device) for each in features])
 
-    def cache(self, wanted: int, clock: Clock, scratch: Path | None = None) -> None:
-        """Cache the first `wanted` views, or as many as the clock and the disk limit allow."""
+    def cache(
+        self, wanted: int, clock: Clock, scratch: Path | None = None, enough: float = math.inf
+    ) -> None:
+        """Cache the first `wanted` views, or as many as the clock and the disk limit allow.
+
+        Views past the first `enough` get only a part of the clock.
+        """
         logits, features = self._run(self.network.render(self.views, [0]))
         self._shapes = [tensor.shape[1:] for tensor in (logits, *features)]
         if (fitting := CACHE_LIMIT // self._row_bytes) < min(wanted, len(self.views)):
@@ -109,8 +119,9 @@ class TeacherOutputs:
             with progress.task("Running the teacher") as update:
                 for done in self._fill(wanted):
                     step.save_if_due(lambda: True)
-                    update(max(done / wanted, clock.share_used))
-                    if not clock.left and done >= 4 * BATCH:
+                    used = clock.share_used / (SPARE_SHARE if done >= enough else 1)
+                    update(max(done / wanted, min(1, used)))
+                    if used >= 1 and done >= 4 * BATCH:
                         break
             return done
 
@@ -118,6 +129,26 @@ class TeacherOutputs:
         self.cached = step_cache.cached("teacher", lambda: [self.identity, wanted], work, timed)
         # If rows were lost, as many are made again, so that trainings on them stay cached.
         list(self._fill(self.cached))
+        self.served = self.cached
+
+    def extend(self, views_per_image: int) -> None:
+        """Serve this many views of each image, from the outputs for those that are cached.
+
+        A view takes the outputs for its image's first view, or else their mean for its class.
+        Such targets are rough, but a student that sees the same few views overfits them.
+        """
+        images = len(self.views)
+        self.served = max(self.cached, views_per_image * images)
+        if self.cached >= images:
+            return
+        labels = self.network.task.targets(self.views.split)
+        means = {
+            label: self._read(np.flatnonzero(labels[: self.cached] == label)).mean(0)
+            for label in set(labels[: self.cached]) - {NO_TARGET}
+        }
+        others = range(self.cached, images)
+        self._class_means = {at: means[labels[at]] for at in others if labels[at] in means}
+        self.members = np.array([*range(self.cached), *self._class_means])
 
     @property
     def _row_bytes(self) -> int:
@@ -149,9 +180,15 @@ class TeacherOutputs:
         yield wanted
 
     def _read(self, views: np.ndarray) -> Tensor:
+        return torch.stack([self._row(view) for view in views.tolist()])
+
+    def _row(self, view: int) -> Tensor:
         assert self._file
-        rows = bytearray().join(self._file[self.views.key(view)] for view in views.tolist())
-        return torch.frombuffer(rows, dtype=torch.float32).view(len(views), -1)
+        if view >= self.cached:
+            view %= len(self.views)
+        if view >= self.cached:
+            return self._class_means[view]
+        return torch.frombuffer(bytearray(self._file[self.views.key(view)]), dtype=torch.float32)
 
     def _outputs(self, rows: Tensor) -> Outputs:
         """Split flat rows of the cache into logits and feature maps."""

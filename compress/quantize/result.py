@@ -32,5 +32,4 @@ class QuantizedModel:
 
     model: bytes
     logits: np.ndarray  # on val
-    exact: np.ndarray  # those of the float model
     result: PrecisionResult

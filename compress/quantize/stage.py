@@ -173,7 +173,7 @@ class Quantizer:
             operators=operator_counts(model) if converted.integer_share else {},
             qat_steps=qat_steps,
         )
-        return QuantizedModel(model, logits, original, result)
+        return QuantizedModel(model, logits, result)
 
 
 def _fastest(models: Sequence[QuantizedModel]) -> QuantizedModel:

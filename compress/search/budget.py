@@ -7,6 +7,8 @@ from compress.search.history import History, Result, Trial
 
 # How fast the margin grows with the near misses. It is low since their errors are correlated.
 MARGIN_GROWTH = 0.3
+# A model that only just passes counts as this much slower than one with a standard error to spare.
+CAUTION = 1.4
 POINTS_PER_DOUBLING = 2.0  # about what halving a small network's latency costs
 
 
@@ -46,8 +48,10 @@ class Budget:
             excess = self.excess(result)
             return (False, result.score.drop) if excess <= 1 else (True, excess)
         assert self.max_drop is not None
-        bound = result.score.drop + margin * result.score.noise
-        return (False, result.ms) if bound <= self.max_drop else (True, bound)
+        noise = result.score.noise
+        if (spare := self.max_drop - result.score.drop - margin * noise) < 0:
+            return True, -spare
+        return False, result.ms * CAUTION ** (1 - spare / noise if spare < noise else 0)
 
     def best_result(self, history: History, trial: Trial) -> Result:
         """Return the trial's best measured result, or the expected one if it has none."""

@@ -6,12 +6,14 @@ The figures were fitted to runs on two x86 cores. The history corrects them as a
 from time import perf_counter
 
 from compress.networks.network import Network
+from compress.quantize.converter import CHECK_IMAGES
 from compress.runtime import step_cache
 from compress.search.history import Costs
 
 SHRINK_IMAGES = 256
 TIMED_IMAGES = 8
 CALIBRATION_MACS, FEWEST_CALIBRATION_IMAGES = 8e10, 16
+CHECKING_MACS = 3e11  # for one pass over the val images on which precisions are compared
 DECODING = 0.0005  # seconds for an image
 
 
@@ -37,6 +39,11 @@ def calibration_images(network: Network, most: int) -> int:
     return min(most, max(FEWEST_CALIBRATION_IMAGES, affordable))
 
 
+def checked_images(network: Network, val: int) -> int:
+    """Return how many of the `val` images to compare the network's precisions on."""
+    return min(val, max(CHECK_IMAGES, int(CHECKING_MACS / max(1, network.structure.macs))))
+
+
 def predicted_costs(
     network: Network, image: float, val: int, batch: int, calibration: int
 ) -> Costs:
@@ -46,10 +53,11 @@ def predicted_costs(
     """
     structure = network.structure
     calibrating = 25 * min(64, calibration_images(network, calibration))
+    checking = 2 * checked_images(network, val) + 2 * CHECK_IMAGES
     millions = structure.parameters / 1e6
     return Costs(
         prune=1.5 + 0.4 * millions + image * SHRINK_IMAGES * (4 + len(structure.blocks) / 4),
         step=0.01 + 2.8 * batch * image,
         score=0.1 + val * (0.7 * image + DECODING),
-        measure=7 + 0.7 * millions + image * calibrating + (2 * val + 400) * (image + DECODING),
+        measure=7 + 0.7 * millions + image * calibrating + checking * (image + DECODING),
     )

@@ -22,6 +22,7 @@ from compress.search.budget import Budget
 from compress.search.costs import (
     SHRINK_IMAGES,
     calibration_images,
+    checked_images,
     predicted_costs,
     seconds_per_image,
 )
@@ -105,7 +106,8 @@ class Evaluator:
     def quantizer(self, file: Exported) -> Quantizer:
         images = calibration_images(file.network, self.recipe.calibration_images)
         options = replace(QuantizeOptions.of(self.recipe), calibration_images=images)
-        return Quantizer(file, self.views, self.val.images, self.target, options)
+        val = self.val.images.take(range(checked_images(file.network, len(self.val.images))))
+        return Quantizer(file, self.views, val, self.target, options)
 
     def _drift(self, quantized: QuantizedModel) -> float:
         """Return how much slower the machine was, as it timed this model, than at first.
@@ -118,17 +120,12 @@ class Evaluator:
         return quantized.result.latency_ms / (self.reference_ms * model.p50 / reference.p50)
 
     def _result(self, trial: Trial, quantized: QuantizedModel, drift: float) -> Result:
-        """Return a quantized model's score, with its measured latency and size.
-
-        It is charged the expected cost of its rounding noise. A model that is not accurate may
-        suffer from more than noise, so its own logits count if they score worse.
-        """
+        """Return a quantized model's score, with its measured latency and size."""
         metric, found = self.val.metric, quantized.result
-        score = metric.score_quantized(quantized.logits, quantized.exact)
+        exact = self.students[trial.number].logits if trial.number else self.val.answers
+        score = metric.score_quantized(quantized.logits, exact, found.accurate)
         if not trial.number:  # The teacher's drop to itself has no sampling noise.
             score = replace(score, noise=0)
-        if not found.accurate:
-            score = max(score, metric.score(quantized.logits), key=lambda each: each.drop)
         return Result(score, found.latency_ms / drift, found.size_mb, found.precision)
 
     def _make(self, history: History, proposal: Proposal) -> Trial:

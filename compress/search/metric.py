@@ -40,15 +40,21 @@ class SoftMetric:
             noise=(drop.high - drop.points) / Z,
         )
 
-    def score_quantized(self, logits: np.ndarray, exact: np.ndarray) -> Score:
-        """Return the score of the float logits `exact`, less the expected cost of rounding noise.
+    def score_quantized(
+        self, logits: np.ndarray, exact: np.ndarray, accurate: bool = True
+    ) -> Score:
+        """Return the score of the float logits `exact`, less the cost of quantizing them.
 
-        Which close calls the noise flips on `val` is luck, and must not decide between precisions.
+        `logits` may cover only the first images. Which close calls rounding noise flips is luck, so
+        its expected cost is charged. A model that is not `accurate` may suffer from more than
+        noise, so its own loss counts if that is higher.
         """
-        scale = self._fitted_scale(exact)
-        cost = self.task.expected_drop(scale * logits, scale * exact)
-        top1 = 100 * float(self.task.right(logits, self.targets).mean())
-        return replace(self.score(exact).worse_by(cost), top1=top1)
+        scale, count = self._fitted_scale(exact), len(logits)
+        cost = self.task.expected_drop(scale * logits, scale * exact[:count])
+        before, after = self.score(exact), self.score(np.concatenate([logits, exact[count:]]))
+        if not accurate:
+            cost = max(cost, (after.drop - before.drop) * len(exact) / count)
+        return replace(before.worse_by(cost), top1=after.top1)
 
     def _wrong(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return whether each image is wrong, and a sigmoid of its best wrong class's lead."""

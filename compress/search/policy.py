@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compress.search.budget import Budget
+from compress.search.budget import CAUTION, Budget
 from compress.search.forecast import LUCK, Forecast
 from compress.search.history import History, Measurement, Proposal, Result, Trial
 
 KEEPS = np.array([1, 0.85, 0.72, 0.6, 0.5, 0.35])  # the shares of latency that pruning may leave
 FILL = 0.93  # the share of a latency or size limit to aim at
-# Shares of the whole search's time: for a network's first training, the least that is split
-# between two trainings, and the most for one measurement.
-FIRST_SHARE, LAST_SHARE, MEASURING_SHARE = 0.04, 0.2, 0.45
+# Shares of the whole search's time: for a network's first training, and the most for a measurement.
+FIRST_SHARE, MEASURING_SHARE = 0.04, 0.45
 FEWEST_STEPS = 30
 THRIFT = 0.1  # How strongly a cheap trial is preferred. At 0, its cost does not count.
 MIN_GAIN = 0.01  # The search ends when no trial is expected to improve on the best by this share.
@@ -52,6 +51,8 @@ class Policy:
         leader = self.budget.best(history, usable)
         reserve = history.costs(leader).measure if leader and not leader.measured else 0
         best = self.budget.best_result(history, leader) if leader else history.teacher
+        if leader and not self.budget.limits_cost:
+            best = replace(best, ms=self.budget.rank_trial(history, leader)[1])
 
         forecast = Forecast(history, self.budget.margin)
         # A trial that only changed the resolution has the same children as its parent.
@@ -100,9 +101,10 @@ class Policy:
         fixed = prunes * costs.prune * (scale / keep**0.75) + costs.score * scale
         measuring = costs.measure * np.maximum(1, scale) ** 0.5
         spare = np.maximum(1e-3, left - np.maximum(reserve, measuring))
-        horizon = np.where(spare > LAST_SHARE * self.seconds, spare / 2, spare)
+        first = FIRST_SHARE * self.seconds
+        horizon = np.where(spare / 2 > 2 * first, spare / 2, spare)
         invested = sum(t.proposal.seconds for t in history.lineage(parent) if t.proposal)
-        least = np.maximum(FIRST_SHARE * self.seconds, FEWEST_STEPS * costs.step * scale)
+        least = np.maximum(first, FEWEST_STEPS * costs.step * scale)
         seconds = np.minimum(horizon, fixed + np.maximum(least, 2 * invested))
         is_possible = (measuring <= MEASURING_SHARE * self.seconds) & (fixed <= spare)
         kept = np.minimum(keep, keep_size**0.5)
@@ -113,7 +115,7 @@ class Policy:
             gain = self._gain(forecast, parent, best, ms, mean, deviation)
             value = gain * (horizon / (seconds if trains else fixed)) ** THRIFT
             is_new = trains or prunes | (resolution != parent.proposal.resolution)
-            is_long = (steps >= FEWEST_STEPS) & (2 * horizon >= FIRST_SHARE * self.seconds)
+            is_long = (steps >= FEWEST_STEPS) & (2 * horizon >= first)
             is_useful = is_possible & is_new & (gain > 0) & (is_long | (not trains))
             for at in sorted(np.flatnonzero(is_useful), key=lambda at: -value[at]):
                 shape = int(resolution[at]), float(keep[at]), keep_size
@@ -162,10 +164,14 @@ class Policy:
             error = best.score.error if budget.excess(best) <= 1 else 100
             to_beat = math.sqrt(max(0.01, error + budget.margin * best.score.noise - quantizing))
             return scale * np.logaddexp(0, (to_beat - mean) / scale) / to_beat
-        added_margin = (budget.margin_after(history.trials) - budget.margin) * own.noise
-        allowed = history.teacher.score.error + (budget.max_drop or 0) - quantizing - added_margin
-        passes = np.exp(-np.logaddexp(0, (mean - math.sqrt(max(0, allowed))) / scale))
-        return passes * np.log(best.ms / ms)
+        allowed = history.teacher.score.error + (budget.max_drop or 0) - quantizing
+        noise = own.noise * math.sqrt(max(0, allowed) / max(own.error, allowed, 0.01))
+        # A child gains more with each part of a standard error that it has to spare.
+        spare = np.linspace(0, 1, 3)[:, None]
+        added = (budget.margin_after(history.trials) - budget.margin + spare) * noise
+        reaches = np.exp(-np.logaddexp(0, (mean - np.sqrt(np.maximum(0, allowed - added))) / scale))
+        gains = np.maximum(0, np.log(best.ms / ms / CAUTION ** (1 - spare)))
+        return (reaches * np.diff(gains, axis=0, prepend=0)).sum(0)
 
 
 def _was_tried(history: History, proposal: Proposal) -> bool:
