@@ -85,7 +85,9 @@ class Simulator:
         teacher = replace(self.record.trials[0], measured=(), spent=Costs())
         history = replace(self.record, trials=(teacher,))
         history = search(Policy(self.budget, self.seconds), self.evaluate, history, self)
-        return history, self.budget.best(history, [t for t in history.trials if t.measured])
+        shipped = self.budget.best(history, [t for t in history.trials if t.measured])
+        self.elapsed += shipped.costs.test if shipped else 0
+        return history, shipped
 
     def evaluate(self, history: History, proposal: Proposal | Measurement) -> Trial:
         if isinstance(proposal, Measurement):
@@ -97,9 +99,13 @@ class Simulator:
         ms /= start.ms[parent.proposal.resolution]
         scale = (ms / start.probe.estimate.ms) ** 0.8
         predicted = start.probe.costs
-        costs = Costs(*np.multiply(predicted[:3], scale), predicted.measure * scale**0.3)
+        costs = Costs(
+            *np.multiply(predicted[:3], scale),
+            predicted.measure * scale**0.3,
+            predicted.test * scale,
+        )
         corrected = self.record.costs(replace(start.probe, costs=costs))
-        real = Costs(*corrected * self.noise(COST_NOISE, 4))
+        real = Costs(*corrected * self.noise(COST_NOISE, len(costs)))
         pruning = real.prune / kept**0.8 * (kept < 1 or not proposal.parent)
         affordable = (proposal.seconds - pruning - real.score) // real.step
         steps = max(3, affordable) if proposal.seconds else 0

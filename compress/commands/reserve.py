@@ -54,11 +54,14 @@ class Reserve:
         quantizing = OVERHEAD + passes * each + timing_seconds(cores() * self.slowness * 3 * each)
         return (student or self.teacher).export_seconds + quantizing + self.to_report(student, val)
 
-    def to_report(self, student: TimedExport | None, val: int) -> float:
-        """Return the seconds to score one more model on `val` images, and to report."""
+    def to_report(self, student: TimedExport | None, val: int, files: int = 3) -> float:
+        """Return the seconds to score one more model on `val` images, and to report.
+
+        `files` is how many files of the student are tested.
+        """
         teacher, each = self.teacher.seconds_per_image, self._seconds_per_image(student)
         timing = timing_seconds(cores() * self.slowness * (teacher + 3 * each))
-        testing = self.test_images * (3 * each + teacher * (not self.teacher_is_tested))
+        testing = self.test_images * (files * each + teacher * (not self.teacher_is_tested))
         return val * each + testing + timing + OVERHEAD
 
     def _seconds_per_image(self, student: TimedExport | None) -> float:

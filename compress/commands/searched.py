@@ -47,7 +47,8 @@ def search_for_student(inputs: RunInputs) -> RunResult:
     in_float = Result(val.teacher, latency.p50, len(exported.file.model) / 1e6, "float32")
     gain = INT8_GAIN if any(model.integer for model in models) else 1
     quantized = Result(val.teacher, latency.p50 / gain, estimated_mb(teacher))
-    first = Trial(0, None, quantized, evaluator.costs(teacher, exported.seconds_per_image))
+    costs = evaluator.costs(teacher, exported.seconds_per_image)
+    first = Trial(0, None, quantized, costs._replace(test=costs.test / 2))  # It adds only one file.
     starts = starting_points(evaluator, in_float, clock.part(PROBING_SHARE))
 
     teaching = Teaching(assistant=recipe.assistant, distill=recipe.distill)
@@ -66,13 +67,14 @@ def make_evaluator(inputs: RunInputs, backbones: list[Backbone], reference_ms: f
     val = Validation(inputs.val, inputs.teacher.task, answers, recipe.is_balanced)
     budget = Budget(recipe.allowed_drop, recipe.latency, recipe.size, recipe.search.margin)
     named = {str(backbone): backbone for backbone in backbones}
-    return Evaluator(recipe, budget, file, named, inputs.views, val, inputs.target, reference_ms)
+    data = inputs.views, val, len(inputs.data.test)
+    return Evaluator(recipe, budget, file, named, *data, inputs.target, reference_ms)
 
 
 def search_clock(inputs: RunInputs) -> Clock:
-    """Return a clock that ends in time for the report."""
+    """Return a clock that ends in time for the report. The policy allows for testing its model."""
     share = 1 - QAT_SHARE * inputs.recipe.forces_integers
-    return inputs.clock.part(share, inputs.reserve.to_report(None, val=0))
+    return inputs.clock.part(share, inputs.reserve.to_report(None, val=0, files=0))
 
 
 def finish_search(

@@ -33,4 +33,10 @@ def keeping_freed_memory() -> Iterator[None]:
     finally:
         for setting in AFTERWARDS.items():
             libc.mallopt(*setting)
-        libc.malloc_trim(0)
+        release_freed_memory()
+
+
+def release_freed_memory() -> None:
+    """Return freed memory to the system, before work whose arrays would not fit in its gaps."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

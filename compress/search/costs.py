@@ -45,11 +45,11 @@ def checked_images(network: Network, val: int) -> int:
 
 
 def predicted_costs(
-    network: Network, image: float, val: int, batch: int, calibration: int
+    network: Network, image: float, val: int, test: int, batch: int, calibration: int
 ) -> Costs:
     """Return the costs of a network that takes `image` seconds for one inference.
 
-    `val`, `batch` and `calibration` are numbers of images.
+    `val`, `test`, `batch` and `calibration` are numbers of images.
     """
     structure = network.structure
     calibrating = 25 * min(64, calibration_images(network, calibration))
@@ -60,4 +60,5 @@ def predicted_costs(
         step=0.01 + 2.8 * batch * image,
         score=0.1 + val * (0.7 * image + DECODING),
         measure=7 + 0.7 * millions + image * calibrating + checking * (image + DECODING),
+        test=1.7 * test * (image + DECODING),
     )

@@ -16,6 +16,7 @@ from compress.quantize.options import QuantizeOptions
 from compress.quantize.result import QuantizedModel
 from compress.quantize.stage import Quantizer
 from compress.runtime import progress
+from compress.runtime.allocator import release_freed_memory
 from compress.runtime.clock import Clock
 from compress.search.backbones import Backbone
 from compress.search.budget import Budget
@@ -60,6 +61,7 @@ class Evaluator:
     backbones: dict[str, Backbone]
     views: Views
     val: Validation
+    test_images: int
     target: Target
     reference_ms: float  # the latency of `reference_graph` as the search began
     trainer: RoundTrainer | None = None  # None until the teacher's outputs are cached
@@ -72,6 +74,7 @@ class Evaluator:
 
     def run(self, history: History, proposal: Proposal | Measurement) -> Trial:
         """Return the new trial, or the measured one, and say how it stands."""
+        release_freed_memory()
         if isinstance(proposal, Measurement):
             trial = self.measure(history.trials[proposal.trial])
         else:
@@ -86,7 +89,8 @@ class Evaluator:
     def costs(self, network: Network, image: float | None = None) -> Costs:
         """Return the network's predicted costs. `image` is its inference time, if that is known."""
         assert self.recipe.distill
-        counts = len(self.val.images), self.recipe.distill.batch, self.recipe.calibration_images
+        splits = len(self.val.images), self.test_images
+        counts = *splits, self.recipe.distill.batch, self.recipe.calibration_images
         return predicted_costs(network, image or seconds_per_image(network), *counts)
 
     def measure(self, trial: Trial) -> Trial:

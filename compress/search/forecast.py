@@ -13,9 +13,9 @@ import numpy as np
 from compress.search.history import History, Trial
 
 # The prior mean of each effect, in the order of `_features`.
-EFFECTS = np.array([90, 0.3, 1.5, 1.6, 0.26, 0.2])
+EFFECTS = np.array([100, 0.55, 1.1, 1.9, 0.24, 0.15])
 SPREAD = 0.5  # the prior standard deviation of an effect, as a share of its mean
-LUCK = 0.08  # the standard deviation of what each trial adds by chance, and its children inherit
+LUCK = 0.1  # the standard deviation of what each trial adds by chance, and its children inherit
 FAST, SLOW = 10, 300  # the steps over which the two parts of a learning curve begin to tell
 
 

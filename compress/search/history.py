@@ -37,6 +37,7 @@ class Costs(NamedTuple):
     step: float = 0
     score: float = 0
     measure: float = 0  # to export it, quantize it and time it
+    test: float = 0  # to score its float and its quantized file on `test`, if it ships
 
 
 NO_COSTS = Costs()

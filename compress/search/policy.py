@@ -13,8 +13,8 @@ from compress.search.history import History, Measurement, Proposal, Result, Tria
 
 KEEPS = np.array([1, 0.85, 0.72, 0.6, 0.5, 0.35])  # the shares of latency that pruning may leave
 FILL = 0.93  # the share of a latency or size limit to aim at
-# Shares of the whole search's time: for a network's first training, and the most for a measurement.
-FIRST_SHARE, MEASURING_SHARE = 0.04, 0.45
+FIRST_SHARE = 0.04  # of the whole search's time, for a network's first training
+RESERVE_SHARE = 0.5  # the most that is held back for quantizing the teacher
 FEWEST_STEPS = 30
 THRIFT = 0.1  # How strongly a cheap trial is preferred. At 0, its cost does not count.
 MIN_GAIN = 0.01  # The search ends when no trial is expected to improve on the best by this share.
@@ -46,10 +46,18 @@ class Policy:
         The leader is the best trial so far. The time to measure it is always held back, so that
         something that has met the budget can ship whatever happens next.
         """
-        affordable = min(MEASURING_SHARE * self.seconds, left + FIRST_SHARE * self.seconds)
-        usable = [t for t in history.trials if t.measured or history.costs(t).measure <= affordable]
+
+        def to_ship(trial: Trial) -> float:
+            return history.costs(trial).test + history.costs(trial).measure * (not trial.measured)
+
+        late = left + FIRST_SHARE * self.seconds
+        usable = [t for t in history.trials if t.measured or to_ship(t) <= late]
         leader = self.budget.best(history, usable)
-        reserve = history.costs(leader).measure if leader and not leader.measured else 0
+        reserve = to_ship(leader) if leader else 0
+        if not (leader and leader.number) and reserve > RESERVE_SHARE * self.seconds:
+            reserve = (
+                0  # A student is worth more than the little that quantizing the teacher gains.
+            )
         best = self.budget.best_result(history, leader) if leader else history.teacher
         if leader and not self.budget.limits_cost:
             best = replace(best, ms=self.budget.rank_trial(history, leader)[1])
@@ -97,16 +105,17 @@ class Policy:
         history, now = forecast.history, forecast.history.expected(parent)
         resolution, keep, keep_size, ms = self._children(history, parent, now)
         costs, scale = history.costs(parent), (ms / now.ms) ** 0.75
-        prunes = (keep < 1) | (keep_size < 1) | (parent.number is None)
+        # A starting point has yet to be made, unless it is the teacher itself.
+        is_unmade = parent.number is None and parent.estimate.score != history.teacher.score
+        prunes = (keep < 1) | (keep_size < 1) | is_unmade
         fixed = prunes * costs.prune * (scale / keep**0.75) + costs.score * scale
-        measuring = costs.measure * np.maximum(1, scale) ** 0.5
-        spare = np.maximum(1e-3, left - np.maximum(reserve, measuring))
+        shipping = costs.measure * np.maximum(1, scale) ** 0.5 + costs.test * scale
+        spare = np.maximum(1e-3, left - np.maximum(reserve, shipping))
         first = FIRST_SHARE * self.seconds
         horizon = np.where(spare / 2 > 2 * first, spare / 2, spare)
         invested = sum(t.proposal.seconds for t in history.lineage(parent) if t.proposal)
         least = np.maximum(first, FEWEST_STEPS * costs.step * scale)
         seconds = np.minimum(horizon, fixed + np.maximum(least, 2 * invested))
-        is_possible = (measuring <= MEASURING_SHARE * self.seconds) & (fixed <= spare)
         kept = np.minimum(keep, keep_size**0.5)
 
         for trains in (False, True):
@@ -116,7 +125,7 @@ class Policy:
             value = gain * (horizon / (seconds if trains else fixed)) ** THRIFT
             is_new = trains or prunes | (resolution != parent.proposal.resolution)
             is_long = (steps >= FEWEST_STEPS) & (2 * horizon >= first)
-            is_useful = is_possible & is_new & (gain > 0) & (is_long | (not trains))
+            is_useful = (fixed <= spare) & is_new & (gain > 0) & (is_long | (not trains))
             for at in sorted(np.flatnonzero(is_useful), key=lambda at: -value[at]):
                 shape = int(resolution[at]), float(keep[at]), keep_size
                 proposal = Proposal(

@@ -1,3 +1,4 @@
+from copy import copy
 from dataclasses import replace
 from itertools import islice
 
@@ -73,6 +74,30 @@ def test_a_cached_output_belongs_to_that_very_view(teacher, views):
         cached = source.for_batch(batch, torch.device("cpu"))
         assert torch.allclose(cached.logits, fresh.logits, atol=1e-4)
         assert torch.allclose(cached.features[0], fresh.features[0], atol=1e-4)
+
+
+def test_an_extra_view_takes_the_outputs_for_its_image_or_else_for_its_class(teacher, views):
+    options, count = Distill(views=0.5, extra_views=True), len(views)
+    source = stage.prepare_teacher(teacher, views, options, Clock())
+    plain = teacher.logits(teacher.render(views, range(count // 2)))
+    labels = teacher.task.targets(views.split)
+    stream = batches(count, source.served, 8, 0, source.members)
+    seen = np.concatenate(list(islice(stream, count)))
+    assert set(seen) == set(range(8 * count))
+    for view, logits in zip(seen, source.for_batch(seen, torch.device("cpu")).logits, strict=True):
+        image = view % count
+        alike = [image] if image < len(plain) else labels[: len(plain)] == labels[image]
+        assert torch.allclose(logits, plain[alike].mean(0), atol=1e-4)
+
+
+def test_extra_views_need_a_label_or_a_cached_view_and_no_feature_maps(teacher, views):
+    options = Distill(views=0.5, extra_views=True)
+    maps = stage.prepare_teacher(teacher, views, options.updated(loss={"sp": 1}), Clock())
+    assert (maps.served, maps.members) == (len(views) // 2, None)
+    unlabelled = copy(views)
+    unlabelled.split = views.split.unlabelled()
+    source = stage.prepare_teacher(teacher, unlabelled, options, Clock())
+    assert list(source.members) == list(range(len(views) // 2))
 
 
 def test_maps_too_large_to_cache_are_computed_live(teacher, views, monkeypatch):

@@ -74,6 +74,20 @@ def test_within_a_drop_the_fastest_that_clears_the_margin_wins():
     assert [budget.rank(each, 1)[0] for each in (fast, doubtful, bad)] == [False, True, True]
 
 
+def test_a_model_that_only_just_passes_must_be_clearly_faster():
+    budget, safe = Budget(max_drop=1, latency=None, size=None, margin=1), result(0, 2)
+    assert best(budget, safe, result(0.5, 1.6)) is safe
+    assert best(budget, safe, result(0.5, 1.3)) is not safe
+    assert best(budget, safe, result(-3, 2.1)) is safe
+
+
+def test_an_inaccurate_precision_is_charged_its_own_loss_on_the_images_that_it_saw():
+    metric, exact, _ = trial(0)
+    broken = np.roll(exact[:200], 1, axis=1) * 0.01
+    before = metric.score(exact)
+    assert metric.score_quantized(broken, exact, accurate=False).drop > before.drop + 50
+
+
 def test_within_a_cost_the_most_accurate_wins_or_else_the_closest():
     budget = Budget(max_drop=None, latency=2, size=1, margin=1)
     slow, large, good, fast = result(0, 2.2), result(0, 1, 3), result(2, 1.9), result(5, 0.1)

@@ -14,7 +14,7 @@ from compress.search import budget, forecast, policy
 from compress.search.budget import Budget
 
 CASES = sorted(file.stem for file in RECORDED.glob("*.json"))
-ONE_POINT = Budget(max_drop=1, latency=None, size=None, margin=1.5)
+ONE_POINT = Budget(max_drop=1, latency=None, size=None, margin=1)
 
 
 @cache
@@ -47,7 +47,7 @@ def test_the_time_is_kept_and_what_ships_has_met_the_rule(case, seconds):
         assert simulator.elapsed <= 1.05 * seconds + 5
         if shipped:
             score = shipped_result(simulator, history, shipped).score
-            assert shipped.measured and score.drop + 1.5 * score.noise <= 1
+            assert shipped.measured and score.drop + score.noise <= 1
 
 
 def test_the_true_drop_is_within_the_budget_nine_times_in_ten():
@@ -69,6 +69,6 @@ def test_more_time_gives_a_faster_model():
 
 @pytest.mark.parametrize("limits", [{"latency": 0.5}, {"size": 0.4}, {"latency": 1, "size": 1}])
 def test_a_limit_is_met_and_most_of_it_is_spent(limits):
-    goal = Budget(**{"max_drop": None, "latency": None, "size": None, "margin": 1.5} | limits)
+    goal = Budget(**{"max_drop": None, "latency": None, "size": None, "margin": 1} | limits)
     excesses = [goal.excess(shipped_result(*run)) for run in runs("flowers", goal=goal)]
     assert max(excesses) <= 1 and fmean(excesses) > 0.7
