@@ -25,7 +25,7 @@ from compress.search.stage import search
 
 RECORDED = Path(__file__).with_name("recorded")
 # The logarithm of the error is linear in four features. The fit is drawn towards these values.
-USUAL, RIDGE = np.array([0.6, 0.25, 1.2, 0.4]), 0.3
+USUAL, RIDGE = np.array([0.6, 0.35, 1.2, 0.5]), 0.3
 VARIATION = 0.25  # of each coefficient, between runs and again between starting points
 TRAINING_NOISE, COST_NOISE, LATENCY_NOISE = 0.03, 0.15, 0.1  # relative
 SHARED = 0.7  # the correlation between the sampling errors of two students on one val set
@@ -44,10 +44,10 @@ def features(history: History, trial: Trial) -> np.ndarray:
     sizes = np.log([each.proposal.resolution for each in (start.probe, *lineage)])
     resizing = np.abs(np.diff(sizes)) / 3
     resizing[0] *= start.knows_classes
-    learnt = 0 if start.knows_classes else math.log1p(since[0] / 8) / math.log1p(125)
+    learnt = 0 if start.knows_classes else math.tanh(math.log1p(since[0] / 8) / 4)
     gap = max(0.5, math.log(start.probe.estimate.score.error / history.teacher.score.error) + 0.7)
     damage = (pruning + resizing) @ (1 + since / 25) ** -0.6
-    return np.array([lost, pruning.sum(), damage, -learnt * gap])
+    return np.array([lost, pruning.sum() ** 1.5, damage, -learnt * gap])
 
 
 def log_gain(history: History, trial: Trial) -> float:
@@ -106,7 +106,9 @@ class Simulator:
         )
         corrected = self.record.costs(replace(start.probe, costs=costs))
         real = Costs(*corrected * self.noise(COST_NOISE, len(costs)))
-        pruning = real.prune / kept**0.8 * (kept < 1 or not proposal.parent)
+        pruning = (
+            real.prune / kept**0.8 * (kept < 1 or not (proposal.parent or start.knows_classes))
+        )
         affordable = (proposal.seconds - pruning - real.score) // real.step
         steps = max(3, affordable) if proposal.seconds else 0
         self.elapsed += pruning + steps * real.step + real.score * (2 if steps else 1)

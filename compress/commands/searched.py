@@ -7,6 +7,7 @@ from compress.commands.result import RunResult, note_teaching
 from compress.commands.shipping import note_outcome, ship
 from compress.config.loader import replayable
 from compress.config.recipe import Recipe
+from compress.data.splits import UNLABELLED
 from compress.distill.losses import without_features
 from compress.distill.stage import as_cached, prepare_teacher
 from compress.export.classifier import Classifier
@@ -27,9 +28,10 @@ from compress.search.starts import starting_points
 from compress.search.validation import Validation
 from compress.targets.target import timed
 
-# Shares of the search's time: the most for probes, for the teacher's outputs, and for QAT when
-# integers are forced.
-PROBING_SHARE, TEACHER_SHARE, QAT_SHARE = 0.12, 0.18, 0.1
+# Shares of the search's time: the most for probes, and for QAT when integers are forced.
+PROBING_SHARE, QAT_SHARE = 0.12, 0.1
+# The most for the teacher's outputs. Only a label can stand in for one that is missing.
+TEACHER_SHARE, UNLABELLED_SHARE = 0.12, 0.2
 INT8_GAIN = 2  # the teacher's speedup, until it is measured
 
 
@@ -90,7 +92,8 @@ def finish_search(
     `spent` is the time that an earlier command took to make `history`.
     """
     budget = evaluator.budget
-    teaching = _cache_teacher(inputs, evaluator, teaching, clock.part(TEACHER_SHARE))
+    share = UNLABELLED_SHARE if UNLABELLED in inputs.views.split.names else TEACHER_SHARE
+    teaching = _cache_teacher(inputs, evaluator, teaching, clock.part(share))
 
     def best() -> Trial | None:
         return budget.best(history, [trial for trial in history.trials if trial.measured])

@@ -131,6 +131,11 @@ class History:
             own.mb * found.mb / estimated.mb,
         )
 
+    def to_ship(self, trial: Trial) -> float:
+        """Return the seconds that measuring and testing the trial will still take."""
+        costs = self.costs(trial)
+        return costs.test + (0 if trial.measured else costs.measure)
+
     def costs(self, trial: Trial) -> Costs:
         """Return the trial's predicted costs, corrected by how long such work has really taken."""
         if trial.proposal is None:

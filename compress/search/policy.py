@@ -13,9 +13,8 @@ from compress.search.history import History, Measurement, Proposal, Result, Tria
 
 KEEPS = np.array([1, 0.85, 0.72, 0.6, 0.5, 0.35])  # the shares of latency that pruning may leave
 FILL = 0.93  # the share of a latency or size limit to aim at
-FIRST_SHARE = 0.04  # of the whole search's time, for a network's first training
-RESERVE_SHARE = 0.5  # the most that is held back for quantizing the teacher
-FEWEST_STEPS = 30
+# A network's first training gets this share of the search's time, and these steps if it can.
+FIRST_SHARE, FIRST_STEPS = 0.04, 100
 THRIFT = 0.1  # How strongly a cheap trial is preferred. At 0, its cost does not count.
 MIN_GAIN = 0.01  # The search ends when no trial is expected to improve on the best by this share.
 
@@ -43,26 +42,30 @@ class Policy:
     def propose(self, history: History, left: float) -> Proposal | Measurement | None:
         """Return the next trial or measurement, or None when the search is over.
 
-        The leader is the best trial so far. The time to measure it is always held back, so that
-        something that has met the budget can ship whatever happens next.
+        The leader is the best trial so far. The time to ship it is held back, so that it can ship
+        whatever happens next, unless that time promises more if it is spent on another trial.
         """
-
-        def to_ship(trial: Trial) -> float:
-            return history.costs(trial).test + history.costs(trial).measure * (not trial.measured)
-
         late = left + FIRST_SHARE * self.seconds
-        usable = [t for t in history.trials if t.measured or to_ship(t) <= late]
-        leader = self.budget.best(history, usable)
-        reserve = to_ship(leader) if leader else 0
-        if not (leader and leader.number) and reserve > RESERVE_SHARE * self.seconds:
-            reserve = (
-                0  # A student is worth more than the little that quantizing the teacher gains.
-            )
-        best = self.budget.best_result(history, leader) if leader else history.teacher
-        if leader and not self.budget.limits_cost:
-            best = replace(best, ms=self.budget.rank_trial(history, leader)[1])
+        usable = [t for t in history.trials if t.measured or history.to_ship(t) <= late]
+        leader, forecast = self.budget.best(history, usable), Forecast(history, self.budget.margin)
+        options = self._worthwhile(forecast, leader, left)
+        if leader and not leader.measured:
+            fallback = self.budget.best(history, [t for t in history.trials if t.measured])
+            gambles = self._worthwhile(forecast, fallback, left)
+            safe, risky = (max((o.gain for o in each), default=0) for each in (options, gambles))
+            if risky > safe + self._stake(history, leader, fallback):
+                options = gambles
+        if not options:
+            return Measurement(leader.number or 0) if leader and not leader.measured else None
+        proposal = max(options, key=lambda option: option.value).proposal
+        if proposal.parent and self._needs_measuring(history, proposal):
+            return Measurement(proposal.parent)
+        return proposal
 
-        forecast = Forecast(history, self.budget.margin)
+    def _worthwhile(self, forecast: Forecast, leader: Trial | None, left: float) -> list[Option]:
+        """Return the options that may beat this leader, and that leave the time to ship it."""
+        history = forecast.history
+        best, reserve = self._to_beat(history, leader), history.to_ship(leader) if leader else 0
         # A trial that only changed the resolution has the same children as its parent.
         parents = [start.probe for start in history.starts]
         parents += [t for t in history.trials[1:] if t.steps or t.kept < 1]
@@ -72,13 +75,23 @@ class Policy:
         options = [o for p in parents for o in self._options(forecast, p, best, left, reserve)]
         # Until a student passes, even an unlikely training is the best use of the time.
         for_training = MIN_GAIN if leader and leader.number else MIN_GAIN**2
-        worthwhile = [o for o in options if o.gain > (for_training if o.trains else MIN_GAIN)]
-        proposal = max(worthwhile, key=lambda o: o.value).proposal if worthwhile else None
-        if proposal is None:
-            return Measurement(leader.number or 0) if leader and not leader.measured else None
-        if proposal.parent and self._needs_measuring(history, proposal):
-            return Measurement(proposal.parent)
-        return proposal
+        return [o for o in options if o.gain > (for_training if o.trains else MIN_GAIN)]
+
+    def _to_beat(self, history: History, leader: Trial | None) -> Result:
+        """Return the leader's result, with the latency that it counts as having."""
+        if leader is None:
+            return history.teacher
+        result = self.budget.best_result(history, leader)
+        if self.budget.limits_cost:
+            return result
+        return replace(result, ms=self.budget.rank_trial(history, leader)[1])
+
+    def _stake(self, history: History, leader: Trial, fallback: Trial | None) -> float:
+        """Return the gain that is lost if the fallback ships instead of the leader."""
+        held, instead = self._to_beat(history, leader), self._to_beat(history, fallback)
+        if self.budget.limits_cost:
+            return math.inf if self.budget.excess(held) <= 1 else 0
+        return math.log(instead.ms / held.ms)
 
     def _needs_measuring(self, history: History, proposal: Proposal) -> bool:
         """Return whether to measure the parent first, before more time goes into its estimate.
@@ -107,14 +120,15 @@ class Policy:
         costs, scale = history.costs(parent), (ms / now.ms) ** 0.75
         # A starting point has yet to be made, unless it is the teacher itself.
         is_unmade = parent.number is None and parent.estimate.score != history.teacher.score
-        prunes = (keep < 1) | (keep_size < 1) | is_unmade
-        fixed = prunes * costs.prune * (scale / keep**0.75) + costs.score * scale
+        fits_head = is_unmade and not history.starts[parent.proposal.start].knows_classes
+        prunes = (keep < 1) | (keep_size < 1)
+        fixed = (prunes | fits_head) * costs.prune * (scale / keep**0.75) + costs.score * scale
         shipping = costs.measure * np.maximum(1, scale) ** 0.5 + costs.test * scale
         spare = np.maximum(1e-3, left - np.maximum(reserve, shipping))
         first = FIRST_SHARE * self.seconds
-        horizon = np.where(spare / 2 > 2 * first, spare / 2, spare)
+        least = np.maximum(first, FIRST_STEPS * costs.step * scale)
+        horizon = np.where(spare / 2 > np.maximum(2 * first, fixed + least), spare / 2, spare)
         invested = sum(t.proposal.seconds for t in history.lineage(parent) if t.proposal)
-        least = np.maximum(first, FEWEST_STEPS * costs.step * scale)
         seconds = np.minimum(horizon, fixed + np.maximum(least, 2 * invested))
         kept = np.minimum(keep, keep_size**0.5)
 
@@ -123,8 +137,8 @@ class Policy:
             mean, deviation = forecast.predict(parent, resolution, kept, steps)
             gain = self._gain(forecast, parent, best, ms, mean, deviation)
             value = gain * (horizon / (seconds if trains else fixed)) ** THRIFT
-            is_new = trains or prunes | (resolution != parent.proposal.resolution)
-            is_long = (steps >= FEWEST_STEPS) & (2 * horizon >= first)
+            is_new = trains or is_unmade or prunes | (resolution != parent.proposal.resolution)
+            is_long = (3 * steps >= FIRST_STEPS) & (2 * horizon >= first)
             is_useful = (fixed <= spare) & is_new & (gain > 0) & (is_long | (not trains))
             for at in sorted(np.flatnonzero(is_useful), key=lambda at: -value[at]):
                 shape = int(resolution[at]), float(keep[at]), keep_size
@@ -168,7 +182,7 @@ class Policy:
         quantizing = history.expected(parent).score.drop - own.drop
         # A logistic law has the long tails of real trials. With its scale capped, a hopeless child
         # cannot win by being uncertain.
-        scale = np.minimum(deviation, 4 * LUCK) / 1.7
+        scale = np.minimum(deviation, 2.5 * LUCK) / 1.7
         if budget.limits_cost:
             error = best.score.error if budget.excess(best) <= 1 else 100
             to_beat = math.sqrt(max(0.01, error + budget.margin * best.score.noise - quantizing))

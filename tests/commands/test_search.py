@@ -52,7 +52,7 @@ def test_offline_it_says_so_shrinks_the_teacher_and_replays(search, tmp_path, mo
 
 def test_a_blended_round_replays(search, tmp_path, monkeypatch):
     monkeypatch.setattr(training, "best_blend", lambda *_: 0.75)
-    report = search("prune", size="20KB", precision="float32")
+    report = search("prune", latency="0.01ms", precision="float32", time="4m")
     assert 0.75 in [turn["blend"] for turn in report.recipe["rounds"]]
     compress.run(tmp_path / "run" / "recipe.yaml", out=tmp_path / "again")
     first, again = ((tmp_path / name / "model.onnx").read_bytes() for name in ("run", "again"))
@@ -89,7 +89,7 @@ def test_a_cheap_candidate_that_knows_the_classes_teaches_and_replays(
 
 
 def test_an_impossible_size_gives_the_closest_model(search, tmp_path):
-    report = search("prune", size="1KB")
+    report = search("prune", size="1KB", time="4m")
     assert not report.within_budget and report.stages[-1].size_mb < 0.015
     assert (tmp_path / "run" / "model.onnx").exists()
 
@@ -118,7 +118,8 @@ def test_a_teacher_that_fits_the_limit_beats_a_worse_student(search):
 
 
 def test_a_candidate_that_knows_the_classes_competes_with_no_training(search, teacher_folder):
-    report = search(search={"candidates": [str(teacher_folder)]}, max_drop=15, precision="float32")
+    given = {"search": {"candidates": [str(teacher_folder)]}, "precision": "float32"}
+    report = search(**given, max_drop=15, time="40s")
     assert any(not each.steps for each in report.candidates)
 
 

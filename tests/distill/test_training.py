@@ -11,7 +11,7 @@ from support import head, network_of, tiny, unit
 from torch import nn
 
 from compress import InputError
-from compress.config.stages import Distill, Shrink
+from compress.config.stages import Distill, Loss, Shrink
 from compress.distill import stage
 from compress.distill import teacher_outputs as teacher_module
 from compress.distill.features import feature_layers, forward
@@ -92,7 +92,7 @@ def test_an_extra_view_takes_the_outputs_for_its_image_or_else_for_its_class(tea
 
 def test_extra_views_need_a_label_or_a_cached_view_and_no_feature_maps(teacher, views):
     options = Distill(views=0.5, extra_views=True)
-    maps = stage.prepare_teacher(teacher, views, options.updated(loss={"sp": 1}), Clock())
+    maps = stage.prepare_teacher(teacher, views, options.updated(loss=Loss(sp=1)), Clock())
     assert (maps.served, maps.members) == (len(views) // 2, None)
     unlabelled = copy(views)
     unlabelled.split = views.split.unlabelled()

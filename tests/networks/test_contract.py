@@ -22,7 +22,7 @@ from compress.export.classifier import Classifier
 from compress.networks.contract.descent import best_contract
 from compress.networks.contract.parts import Contract
 from compress.networks.contract.signs import NormStatistics
-from compress.networks.contract.trial import Trial
+from compress.networks.contract.trial import ContractTrial
 from compress.networks.loading.load import load
 from compress.networks.loading.user_code import registered_modules
 from compress.networks.network import Network
@@ -189,7 +189,7 @@ def test_labels_that_cannot_tell_do_not_overrule_the_batchnorm_statistics(found)
     images = Split(found.val.files, [name.split()[1] for name in found.val.names]).sample(64)
     framing = Preprocess(resize=(32, 32), size=(32, 32))
     teacher = Network(module.eval(), framing, "test", ("coarse", "fine"))
-    statistics = NormStatistics(teacher, Trial(teacher, images))
+    statistics = NormStatistics(teacher, ContractTrial(teacher, images))
     best = best_contract(statistics, Contract.of(teacher), list(COLOURS))
     assert dict(best).items() >= COLOURS.items()
 

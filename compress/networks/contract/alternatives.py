@@ -12,7 +12,7 @@ import numpy as np
 from compress.config.model import Activation
 from compress.data.preprocess import IMAGENET_MEAN, IMAGENET_STD
 from compress.networks.contract.parts import COMMON_RESOLUTIONS, RESOLUTIONS, Contract
-from compress.networks.contract.trial import Trial
+from compress.networks.contract.trial import ContractTrial
 
 Change = dict[str, Any]
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
@@ -31,7 +31,7 @@ MNIST: Normalisation = (0.1307,), (0.3081,)
 MEASURED_IMAGES = 128
 
 
-def colours(contract: Contract, trial: Trial) -> Iterator[Change]:
+def colours(contract: Contract, trial: ContractTrial) -> Iterator[Change]:
     """Yield each channel order with each normalisation, since either can hide the other."""
     channels = len(contract.mean)
     common = [(mean[:channels], std[:channels]) for mean, std in COLOUR]
@@ -45,7 +45,7 @@ def colours(contract: Contract, trial: Trial) -> Iterator[Change]:
         yield {"channel_order": "bgr", "mean": CAFFE[0], "std": CAFFE[1]}
 
 
-def sizes(contract: Contract, trial: Trial) -> Iterator[Change]:
+def sizes(contract: Contract, trial: ContractTrial) -> Iterator[Change]:
     """Yield the common sizes, and that of the pictures if they all have one."""
     sides = [side for side in COMMON_RESOLUTIONS if side <= 2 * max(min(contract.input_size), 112)]
     yield from ({"input_size": (side, side)} for side in sides)
@@ -53,13 +53,13 @@ def sizes(contract: Contract, trial: Trial) -> Iterator[Change]:
         yield {"input_size": native}
 
 
-def smaller_sizes(contract: Contract, trial: Trial) -> Iterator[Change]:
+def smaller_sizes(contract: Contract, trial: ContractTrial) -> Iterator[Change]:
     yield from (
         {"input_size": [each]} for each in COMMON_RESOLUTIONS if each < min(contract.input_size)
     )
 
 
-def nearby_sizes(contract: Contract, trial: Trial) -> Iterator[Change]:
+def nearby_sizes(contract: Contract, trial: ContractTrial) -> Iterator[Change]:
     """Yield the rarer sizes near the present one, unless that is the architecture's own."""
     side = min(contract.input_size)
     if not trial.is_usual(contract.input_size):
@@ -68,34 +68,34 @@ def nearby_sizes(contract: Contract, trial: Trial) -> Iterator[Change]:
         )
 
 
-def framings(contract: Contract, trial: Trial) -> Iterator[Change]:
+def framings(contract: Contract, trial: ContractTrial) -> Iterator[Change]:
     """Yield the whole picture squashed, its centre square, and the usual 87.5% of that."""
     side = max(contract.input_size)
     yield from ({"resize": each} for each in (contract.input_size, [side], [int(side / 0.875)]))
 
 
-def interpolations(contract: Contract, trial: Trial) -> Iterator[Change]:
+def interpolations(contract: Contract, trial: ContractTrial) -> Iterator[Change]:
     yield from ({"interpolation": each} for each in ("bilinear", "bicubic", "nearest"))
 
 
-def activations(contract: Contract, trial: Trial) -> Iterator[Change]:
+def activations(contract: Contract, trial: ContractTrial) -> Iterator[Change]:
     yield from ({"head_activation": each} for each in get_args(Activation))
 
 
-def contrasts(contract: Contract, trial: Trial) -> Iterator[Change]:
+def contrasts(contract: Contract, trial: ContractTrial) -> Iterator[Change]:
     """Yield normalisations near the present one. None is better if the present one is right."""
     mean, std = np.array(contract.mean), np.array(contract.std)
     for other in (mean, std * 1.5), (mean, std / 1.5), (mean + std / 2, std), (mean - std / 2, std):
         yield {"mean": other[0].round(6).tolist(), "std": other[1].round(6).tolist()}
 
 
-def _native_size(trial: Trial) -> tuple[int, int] | None:
+def _native_size(trial: ContractTrial) -> tuple[int, int] | None:
     """Return the height and width of the pictures, if those that were looked at share them."""
     found = {trial.picture(index).size[::-1] for index in range(min(16, len(trial.images)))}
     return found.pop() if len(found) == 1 else None
 
 
-def _statistics(trial: Trial, channels: int) -> Normalisation:
+def _statistics(trial: ContractTrial, channels: int) -> Normalisation:
     """Return the mean and standard deviation of the pictures' own pixels."""
     pictures = map(trial.picture, range(min(MEASURED_IMAGES, len(trial.images))))
     samples = [

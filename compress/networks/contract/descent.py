@@ -14,7 +14,7 @@ from compress.networks.contract.alternatives import (
 )
 from compress.networks.contract.parts import Contract
 from compress.networks.contract.signs import NormStatistics
-from compress.networks.contract.trial import CLEAR, Trial
+from compress.networks.contract.trial import CLEAR, ContractTrial
 
 WORK_A_CHOICE = 3e11  # MACs, which are about 140 passes of ResNet-18
 # The choices that matter most come first, since the later ones show only once those are right.
@@ -46,7 +46,7 @@ def best_contract(statistics: NormStatistics, start: Contract, free: Collection[
     return best if best == start else _refined(statistics, best, free)
 
 
-def best_colours_and_size(trial: Trial, start: Contract) -> Contract:
+def best_colours_and_size(trial: ContractTrial, start: Contract) -> Contract:
     """Try the colours and the cheaper sizes together, for when no single change shows a gain."""
     changes = (a | b for a, b in product(colours(start, trial), sizes(start, trial)))
     contracts = trial.variants(start, changes, start.parts)
@@ -66,7 +66,9 @@ def _refined(statistics: NormStatistics, best: Contract, free: Collection[str]) 
     return _weighed(trial, best, refined, gain, trial.seen(best))
 
 
-def _weighed(trial: Trial, best: Contract, fitted: Contract, gain: float, count: int) -> Contract:
+def _weighed(
+    trial: ContractTrial, best: Contract, fitted: Contract, gain: float, count: int
+) -> Contract:
     """Return `fitted`, whose BatchNorms fit `gain` times closer, unless the labels outweigh that.
 
     The labels are those of `count` images. Their noise alone must not reject a much closer fit, but
@@ -76,7 +78,9 @@ def _weighed(trial: Trial, best: Contract, fitted: Contract, gain: float, count:
     return fitted if lead > -min(CLEAR, STATISTICS_WEIGHT * math.log(gain)) else best
 
 
-def _better(trial: Trial, best: Contract, challengers: list[Contract], margin: float) -> Contract:
+def _better(
+    trial: ContractTrial, best: Contract, challengers: list[Contract], margin: float
+) -> Contract:
     """Return the leading challenger if it is ahead by `margin` standard errors, or else `best`."""
     leader = trial.leader(best, [each for each in challengers if each != best], WORK_A_CHOICE)
     return leader if leader != best and trial.lead(leader, best) > margin else best

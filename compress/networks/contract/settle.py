@@ -15,7 +15,7 @@ from compress.networks.contract.alternatives import (
 from compress.networks.contract.descent import WORK_A_CHOICE, best_colours_and_size, best_contract
 from compress.networks.contract.parts import RESOLUTIONS, Contract, flag
 from compress.networks.contract.signs import NormStatistics, best_by_signs
-from compress.networks.contract.trial import CLEAR, Trial
+from compress.networks.contract.trial import CLEAR, ContractTrial
 from compress.networks.network import Network
 from compress.runtime import progress, step_cache
 
@@ -70,7 +70,7 @@ def open_parts(teacher: Network) -> list[str]:
 
 def _settle(teacher: Network, images: Split, data: Data) -> Contract:
     """Find the best contract on labelled images, and raise InputError if it cannot be trusted."""
-    trial, start, free = Trial(teacher, images), Contract.of(teacher), open_parts(teacher)
+    trial, start, free = ContractTrial(teacher, images), Contract.of(teacher), open_parts(teacher)
     statistics = NormStatistics(teacher, trial)
     flagged = [part for part in start.parts if teacher.stated.get(part) == "flags"]
     # While a trial runs anyway, it also tests the flags, though it may not change them.
@@ -105,7 +105,7 @@ def _settle(teacher: Network, images: Split, data: Data) -> Contract:
 
 
 def _check_classes(
-    teacher: Network, trial: Trial, contract: Contract, count: int, data: Data
+    teacher: Network, trial: ContractTrial, contract: Contract, count: int, data: Data
 ) -> None:
     """Raise InputError if the answers fit another class order, or are near chance."""
     count = min(max(count, trial.seen(contract)), len(trial.images))
@@ -117,12 +117,14 @@ def _check_classes(
     pool = _mixed(*(_with_labels(each, doubtful) for each in (data.val, data.train)))
     more = pool.take([at for at, file in enumerate(pool.files) if file not in seen])
     if more := more.evenly(min(SECOND_LOOK * len(doubtful), count)):
-        again = Trial(teacher, more)
+        again = ContractTrial(teacher, more)
         guesses = np.concatenate([guesses, teacher.task.answers(again.logits(contract, len(more)))])
         check_answers(teacher.labels, np.concatenate([targets, again.targets]), guesses, False)
 
 
-def _require_common_normalisation(trial: Trial, best: Contract, free: Collection[str]) -> None:
+def _require_common_normalisation(
+    trial: ContractTrial, best: Contract, free: Collection[str]
+) -> None:
     """Raise InputError if more contrast or brightness helps, since the true values are unknown."""
     nearby = trial.variants(best, contrasts(best, trial), free)
     if _is_much_better(trial, other := trial.leader(best, nearby, WORK_A_CHOICE), best):
@@ -132,7 +134,7 @@ def _require_common_normalisation(trial: Trial, best: Contract, free: Collection
         )
 
 
-def _require_clear_size(trial: Trial, best: Contract, free: Collection[str]) -> None:
+def _require_clear_size(trial: ContractTrial, best: Contract, free: Collection[str]) -> None:
     """Raise InputError if a much smaller size does as well: too large a one inflates speed-ups."""
     side = min(best.input_size)
     smaller = [each for each in sorted(RESOLUTIONS) if 24 <= each <= side / SIZE_DOUBT][-1:]
@@ -147,7 +149,7 @@ def _require_clear_size(trial: Trial, best: Contract, free: Collection[str]) -> 
             )
 
 
-def _is_much_better(trial: Trial, contract: Contract, other: Contract) -> bool:
+def _is_much_better(trial: ContractTrial, contract: Contract, other: Contract) -> bool:
     """Return whether `contract` beats `other` both clearly and by enough to stop a run for."""
     if contract == other:
         return False
@@ -156,7 +158,7 @@ def _is_much_better(trial: Trial, contract: Contract, other: Contract) -> bool:
     return bool(gain >= MATERIAL) and trial.lead(contract, other, count) > CLEAR
 
 
-def _comparison(trial: Trial, better: Contract, worse: Contract) -> str:
+def _comparison(trial: ContractTrial, better: Contract, worse: Contract) -> str:
     """Return a sentence with both contracts' accuracy, and the flags in which they differ."""
     count, parts = min(trial.seen(better), trial.seen(worse)), better.differences(worse)
     return (

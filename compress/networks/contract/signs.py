@@ -25,7 +25,7 @@ from compress.networks.contract.alternatives import (
     smaller_sizes,
 )
 from compress.networks.contract.parts import Contract
-from compress.networks.contract.trial import BATCH, Trial
+from compress.networks.contract.trial import BATCH, ContractTrial
 from compress.networks.network import Network
 from compress.networks.trace import hooked
 
@@ -35,7 +35,7 @@ COLOUR_IMAGES = 96  # Colours differ by class, and a sample without labels may f
 CLOSE = 0.1  # a mismatch of the first BatchNorm that counts as a fit
 CLEAR = 3  # the ratio between two mismatches that settles the matter
 
-Choice = Callable[[Contract, Trial], Iterable[Change]]
+Choice = Callable[[Contract, ContractTrial], Iterable[Change]]
 FINE: list[Choice] = [interpolations, smaller_sizes, nearby_sizes, framings]
 BatchMoments = tuple[Tensor, Tensor]  # each channel's mean and variance over one batch
 
@@ -47,7 +47,7 @@ class _Enough(Exception):
 class NormStatistics:
     """Compares the teacher's activations under a contract with those that its BatchNorms stored."""
 
-    def __init__(self, teacher: Network, trial: Trial) -> None:
+    def __init__(self, teacher: Network, trial: ContractTrial) -> None:
         self.teacher, self.trial = teacher.copy(), trial
         self.teacher.module.to(memory_format=teacher.layout)
         parts = {name: teacher.module.get_submodule(name) for name in teacher.structure.modules}
@@ -114,7 +114,7 @@ def best_by_signs(teacher: Network, images: Split, free: Collection[str]) -> Con
     start = Contract.of(teacher)
     if not free:
         return start
-    statistics = NormStatistics(teacher, trial := Trial(teacher, images))
+    statistics = NormStatistics(teacher, trial := ContractTrial(teacher, images))
     if statistics.norms:
         best, mismatch = statistics.best_colours(start, free), statistics.colour_mismatch
         closest = _descend(trial, start, [colours], free, mismatch)
@@ -142,7 +142,7 @@ def best_by_signs(teacher: Network, images: Split, free: Collection[str]) -> Con
 
 
 def _descend(
-    trial: Trial,
+    trial: ContractTrial,
     best: Contract,
     choices: Iterable[Choice],
     free: Collection[str],
@@ -163,7 +163,7 @@ def _distances(norm: nn.Module, moments: list[BatchMoments]) -> tuple[Tensor, Te
     return (mean - norm.running_mean).square() / stored, (variance / stored).log().square() / 2
 
 
-def _constant_share(trial: Trial, count: int, contract: Contract) -> float:
+def _constant_share(trial: ContractTrial, count: int, contract: Contract) -> float:
     """Return the share of the logits' energy that is the same for every image."""
     logits = trial.logits(contract, count)
     centred = logits - logits.mean(1, keepdims=True)

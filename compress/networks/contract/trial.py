@@ -25,7 +25,7 @@ SCALES = np.geomspace(0.02, 20, 40)
 MACS_AN_ACTIVATION, MACS_A_RESIZE = 100, 6e7
 
 
-class Trial:
+class ContractTrial:
     """The teacher's results on a fixed list of images under any contract, each computed once."""
 
     def __init__(self, teacher: Network, images: Split) -> None:
