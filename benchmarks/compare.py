@@ -9,6 +9,7 @@ unless the product is within budget and meets its goals for the lead over the be
 
 import argparse
 import json
+import math
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,7 +39,7 @@ class Entry:
     name: str
     ms: float
     top1: float  # on test
-    bound: float | None = None  # a peer's drop on val, with the search's margin
+    bound: float = math.inf  # a peer's drop on val with the search's margin, if it is known
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ def table(result: Comparison) -> str:
     ]
     for each in (result.teacher, *result.ours, *result.peers):
         name = f"**{each.name}**" if each is result.best_peer else each.name
-        bound = "" if each.bound is None else f"{each.bound:z.1f}"
+        bound = f"{each.bound:z.1f}" if math.isfinite(each.bound) else ""
         speed = result.teacher.ms / each.ms
         lines.append(f"| {name} | {each.ms:.2f} | {speed:.1f}x | {bound} | {each.top1:.1f} |")
     return "\n".join([*lines, f"\nThe lead over the best peer is {result.lead:.2f}x.\n"])

@@ -25,11 +25,17 @@ TASKS = {
     "flowers": Task(
         "timm:resnet18",
         "flowers_resnet18.safetensors",
-        peers=(f"{V4}@128", f"{V3_LARGE}@96", f"{V3_SMALL}@160", "teacher@160"),
+        peers=(
+            f"{V4}@128",
+            f"{V3_LARGE}@96",
+            f"{V3_SMALL}@160",
+            "torch-pruning@0.5",
+            "teacher@160",
+        ),
     ),
     "imagenette": Task(
         "timm:resnet50.a1_in1k",
-        peers=(f"stock:{V4}@224", f"stock:{V4}@192", f"stock:{V3_LARGE}@192", f"{V3_LARGE}@160"),
+        peers=(f"stock:{V4}@224", f"stock:{V4}@192", f"{V3_LARGE}@160", f"{V3_SMALL}@224"),
     ),
     "flowers-convnext": Task(
         "{data}/convnext_teachers.py:flowers",
