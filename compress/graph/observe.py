@@ -11,6 +11,7 @@ from compress.runtime.parallel import cores
 
 Images = Callable[[], Iterable[np.ndarray]]  # Each call starts a new pass over batches of input.
 Shapes = dict[str, tuple[int, ...]]
+MOST_ACTIVATIONS = 10**8  # the values that may be held at once
 
 
 def observe(
@@ -31,6 +32,12 @@ def activation_shapes(graph: Graph, images: Images) -> Shapes:
             varying.update(filter(None, node.outputs))
     tensors = next(observe(graph, varying, (batch[:1] for batch in images())))
     return {name: x.shape for name, x in tensors.items() if x.dtype == np.float32}
+
+
+def in_small_batches(images: Images, shapes: Shapes, most: int) -> Images:
+    """Split each batch into parts of at most `most` images, or fewer if activations are large."""
+    size = np.clip(MOST_ACTIVATIONS // sum(map(math.prod, shapes.values())), 1, most)
+    return lambda: (each[at : at + size] for each in images() for at in range(0, len(each), size))
 
 
 def total_macs(graph: Graph, shapes: Shapes) -> int:

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from compress.graph.editing import Graph, Node
-from compress.graph.observe import Images, activation_shapes, total_macs
+from compress.graph.observe import Images, activation_shapes, in_small_batches, total_macs
 from compress.quantize.equalise import RegionFinder, equalise
 from compress.quantize.layers import WeightedNode, find_layers
 from compress.quantize.lower import lower
@@ -22,7 +22,7 @@ from compress.quantize.writing import write_quantized
 from compress.runtime import step_cache
 from compress.tasks.task import Task
 
-GRADIENT_BATCHES = 8
+BATCH, GRADIENT_IMAGES = 4, 64
 NEGLIGIBLE = 1e-3  # the divergence, over all tensors together, that is not worth lowering
 
 
@@ -49,11 +49,12 @@ class Calibrated:
         units = list(find_units(graph, shapes, self.layers))
         names = dict.fromkeys(name for unit in units for name in (*unit.inputs, unit.output))
         negligible = NEGLIGIBLE / max(1, len(names))
-        sample = torch.from_numpy(np.concatenate(list(islice(images(), GRADIENT_BATCHES))))
+        parts = in_small_batches(images, shapes, BATCH)
+        sample = list(islice(parts(), GRADIENT_IMAGES // len(next(iter(parts())))))
 
         regions = list(RegionFinder(graph, shapes, self.layers))
         axes = {name: region.axis for region in regions for name in region.tensors if name in names}
-        ends = _cached_arrays("spans", partial(measure_spans, graph, names, axes, limits, images))
+        ends = _cached_arrays("spans", partial(measure_spans, graph, names, axes, limits, parts))
         spans = {name: Span(*each) for name, each in ends.items()}
         axes |= {unit.output: unit.layer.channel_axis(shapes) for unit in units if unit.layer}
         half = sample[: len(sample) // 2 + 1]

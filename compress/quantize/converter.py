@@ -17,13 +17,21 @@ from compress.quantize.calibrated import Calibrated, quantize_weights
 from compress.quantize.mixing import Unit
 from compress.runtime import step_cache
 
-CHECK_IMAGES = 200
+FEWEST_CHECK_IMAGES, CHECK_IMAGES = 64, 200
 CACHED_BATCHES = 16  # decoded once; any more are decoded at each pass, so that memory stays flat
 MARGIN = 2  # Half of the budget is left for sampling noise in the test set.
 TRIES, AIM = 4, 0.85
 # The price of noise is the latency, in nanoseconds, that is worth a KL divergence of 1.
 PRICES, HIGH_PRICE = [0, *np.geomspace(1e5, 1e12, 127)], 1e9
 MAC_WEIGHTS = np.geomspace(1, 1e5, 64)
+
+
+def check_images(calibration_images: int) -> int:
+    """Return how many `val` images each mix of int8 and float is scored on.
+
+    A slow network is given few calibration images, and so it also gets few of these.
+    """
+    return min(CHECK_IMAGES, max(FEWEST_CHECK_IMAGES, 2 * calibration_images))
 
 
 @dataclass(frozen=True)
@@ -45,17 +53,18 @@ class Converter:
         val: Sequence[Source],
         budget: float,
         min_share: float,
+        checked: int = CHECK_IMAGES,
     ) -> None:
         """Set up the conversion of `model`.
 
         `budget` is the accuracy that `mixed` may lose, in points. `min_share` is the share of MACs
-        that it must run on integers.
+        that it must run on integers. `checked` is how many of `val` each mix is scored on.
         """
         self.model, self.min_share = model, min_share
         self.allowed = budget / MARGIN
         self._reader = Classifier(model)
         self._calibration = calibration
-        self._val = val
+        self._val, self._checked = val, checked
         self._decoded: dict[int, np.ndarray] = {}
 
     def convert(self, precision: Precision) -> Converted:
@@ -64,7 +73,7 @@ class Converter:
             return Converted(self.model)
         inputs: list[object] = [self.model, precision, names_of(self._calibration)]
         if precision == "mixed":  # `original` is read out here, so that a resumed run logs it too.
-            inputs += [self.original[:CHECK_IMAGES].tobytes(), self.allowed, self.min_share]
+            inputs += [self.original[: self._checked].tobytes(), self.allowed, self.min_share]
         work = partial(self._convert, precision)
         return Converted(*step_cache.cached("quantized", lambda: inputs, lambda _: astuple(work())))
 
@@ -126,7 +135,7 @@ class Converter:
         self.convert("int8")  # With this cached, a resumed run needs no second calibration.
         while integers not in tried and len(tried) < TRIES:
             model = self._written(integers).model
-            logits = Classifier(model).logits(self._val[:CHECK_IMAGES], "Trying mixed precision")
+            logits = Classifier(model).logits(self._val[: self._checked], "Trying mixed precision")
             exact = self.original[: len(logits)]
             tried[integers] = drop = self._reader.task.expected_drop(logits, exact)
             most = AIM * mixer.noise(integers) * self.allowed / (drop + 1e-12)

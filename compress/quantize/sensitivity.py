@@ -5,7 +5,7 @@ of half the square of d times the gradient along a random direction, on average.
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -17,7 +17,6 @@ from compress.networks.interpreter import Interpreter
 from compress.quantize.ranges import Grid, Span
 from compress.tasks.task import Task
 
-BATCH = 4
 # A grid's range over the range that was seen. A wider one leaves room for unseen outliers.
 # No two are in a simple ratio, which would put values on exact ties that CPUs round differently.
 RANGE_FACTORS = tuple(math.exp(-0.187 * notch) for notch in range(-2, 6))
@@ -25,7 +24,7 @@ CLIPPING_WEIGHT = 3  # Outliers are rare, so a few images understate what clippi
 
 
 def channel_fisher(
-    task: Task, graph: Graph, axes: Mapping[str, int], images: Tensor
+    task: Task, graph: Graph, axes: Mapping[str, int], batches: Sequence[np.ndarray]
 ) -> dict[str, np.ndarray]:
     """Return the divergence that independent noise of variance 1 would cause, in each channel."""
 
@@ -33,7 +32,7 @@ def channel_fisher(
         # Zero is on the grid, so a value that a ReLU has zeroed takes no noise.
         return x.sign().mul_(gradient).square_().sum(_others(x, axes[name]))
 
-    return _mean_over_images(task, graph, axes, images, measure)
+    return _mean_over_images(task, graph, axes, batches, measure)
 
 
 def fit_grids(
@@ -43,7 +42,7 @@ def fit_grids(
     bounded: Collection[str],
     floored: Collection[str],
     negligible: float,
-    images: Tensor,
+    batches: Sequence[np.ndarray],
 ) -> dict[str, tuple[float, int, float]]:
     """Return each tensor's step and zero point, and the divergence that they cause.
 
@@ -75,7 +74,7 @@ def fit_grids(
         return (step * moves).square().sum(0)
 
     fitted = {}
-    for name, measured in _mean_over_images(task, graph, spans, images, measure).items():
+    for name, measured in _mean_over_images(task, graph, spans, batches, measure).items():
         rounding, clipping = measured[0], np.resize(measured[1:], len(RANGE_FACTORS))
         options = {
             each: rounding * (each.step / grid(name, 1).step) ** 2 + CLIPPING_WEIGHT * harm
@@ -92,7 +91,7 @@ def _mean_over_images(
     task: Task,
     graph: Graph,
     names: Collection[str],
-    images: Tensor,
+    batches: Sequence[np.ndarray],
     measure: Callable[[str, Tensor, Tensor], Tensor],
 ) -> dict[str, np.ndarray]:
     """Return half the mean of `measure(name, activation, gradient)` for each named tensor.
@@ -102,17 +101,18 @@ def _mean_over_images(
     """
     network, random = Interpreter(graph), torch.Generator().manual_seed(0)
     totals = {name: np.zeros(1) for name in names}
+    images = sum(map(len, batches))
 
     def add(name: str, x: Tensor, gradient: Tensor) -> None:
-        totals[name] = totals[name] + measure(name, x, gradient).numpy() / (2 * len(images))
+        totals[name] = totals[name] + measure(name, x, gradient).numpy() / (2 * images)
 
     def watch(name: str, x: Tensor) -> None:
         if name in names:
             x.requires_grad_().register_hook(partial(add, name, x.detach()))
 
     with torch.enable_grad():
-        for batch in images.split(BATCH):
-            batch = batch.clone(memory_format=torch.channels_last)
+        for each in batches:
+            batch = torch.from_numpy(each).clone(memory_format=torch.channels_last)
             watch(graph.input, batch)
             logits = network(batch, watch).flatten(1)
             logits.backward(task.fisher_direction(logits, random, close=True))

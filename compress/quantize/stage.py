@@ -16,7 +16,7 @@ from compress.export.stage import Exported
 from compress.graph.editing import Graph
 from compress.graph.pixels import taking_floats
 from compress.graph.session import open_session
-from compress.quantize.converter import Converted, Converter
+from compress.quantize.converter import Converted, Converter, check_images
 from compress.quantize.finetune import fine_tune
 from compress.quantize.kernels import operator_counts
 from compress.quantize.options import QuantizeOptions
@@ -118,7 +118,8 @@ class Quantizer:
     def _converter(self) -> Converter:
         options = self.options
         images = self.views.split.files[: options.calibration_images], self.val.files
-        return Converter(self.file.model, *images, options.budget, options.integer_share)
+        checked = check_images(options.calibration_images)
+        return Converter(self.file.model, *images, options.budget, options.integer_share, checked)
 
     def _made(self, precisions: list[Precision]) -> dict[Precision, Converted]:
         """Convert the model to each precision, and check that the file loads.

@@ -6,7 +6,7 @@ The figures were fitted to runs on two x86 cores. The history corrects them as a
 from time import perf_counter
 
 from compress.networks.network import Network
-from compress.quantize.converter import CHECK_IMAGES
+from compress.quantize.converter import check_images
 from compress.runtime import step_cache
 from compress.search.history import Costs
 
@@ -39,9 +39,10 @@ def calibration_images(network: Network, most: int) -> int:
     return min(most, max(FEWEST_CALIBRATION_IMAGES, affordable))
 
 
-def checked_images(network: Network, val: int) -> int:
+def checked_images(network: Network, val: int, calibration: int) -> int:
     """Return how many of the `val` images to compare the network's precisions on."""
-    return min(val, max(CHECK_IMAGES, int(CHECKING_MACS / max(1, network.structure.macs))))
+    affordable = int(CHECKING_MACS / max(1, network.structure.macs))
+    return min(val, max(check_images(calibration), affordable))
 
 
 def predicted_costs(
@@ -52,8 +53,9 @@ def predicted_costs(
     `val`, `test`, `batch` and `calibration` are numbers of images.
     """
     structure = network.structure
-    calibrating = 25 * min(64, calibration_images(network, calibration))
-    checking = 2 * checked_images(network, val) + 2 * CHECK_IMAGES
+    calibration = calibration_images(network, calibration)
+    calibrating = 25 * min(64, calibration)
+    checking = 2 * checked_images(network, val, calibration) + 2 * check_images(calibration)
     millions = structure.parameters / 1e6
     return Costs(
         prune=1.5 + 0.4 * millions + image * SHRINK_IMAGES * (4 + len(structure.blocks) / 4),

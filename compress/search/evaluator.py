@@ -110,7 +110,8 @@ class Evaluator:
     def quantizer(self, file: Exported) -> Quantizer:
         images = calibration_images(file.network, self.recipe.calibration_images)
         options = replace(QuantizeOptions.of(self.recipe), calibration_images=images)
-        val = self.val.images.take(range(checked_images(file.network, len(self.val.images))))
+        checked = checked_images(file.network, len(self.val.images), images)
+        val = self.val.images.take(range(checked))
         return Quantizer(file, self.views, val, self.target, options)
 
     def _drift(self, quantized: QuantizedModel) -> float:

@@ -11,7 +11,7 @@ from support import TASK, network_of, tiny
 from compress.export.classifier import Classifier
 from compress.export.convert import export
 from compress.graph.editing import Graph
-from compress.graph.observe import observe
+from compress.graph.observe import in_small_batches, observe
 from compress.graph.session import open_session
 from compress.quantize import calibrated, rounding
 from compress.quantize.calibrated import Calibrated, quantize_weights
@@ -221,3 +221,9 @@ def test_calibration_holds_no_more_for_512_images_than_for_64():
 
     peak(8)  # What is imported on first use does not count.
     assert peak(512) < 1.2 * peak(64)
+
+
+@pytest.mark.parametrize(("values", "sizes"), [(1e6, [4, 3]), (3e7, [3, 3, 1]), (1e9, [1] * 7)])
+def test_a_network_with_large_activations_is_calibrated_on_fewer_images_at_once(values, sizes):
+    parts = list(in_small_batches(lambda: [np.arange(7)], {"x": (1, int(values))}, 4)())
+    assert list(map(len, parts)) == sizes and np.concatenate(parts).tolist() == list(range(7))
