@@ -14,6 +14,7 @@ from compress.networks.network import Network
 from compress.tasks.task import NO_TARGET
 
 PROBE_IMAGES = 640
+SPREAD_FLOOR = 0.2  # of the mean spread, so that a nearly dead channel gets no huge weight
 
 
 def probe_count(network: Network, views: Views) -> int:
@@ -43,7 +44,10 @@ def fit_head(network: Network, views: Views) -> Network:
             network.logits(network.render(views, batch.tolist()))
     features = torch.cat(batches)
     mean = features.mean(0) * (head.bias is not None)
-    scale = (features - mean).norm(dim=1).mean() + 1e-12
+    # The channels of an inner layer differ tenfold in scale, and the penalty would mute most.
+    spread = (features - mean).square().mean(0).sqrt()
+    scale = spread + SPREAD_FLOOR * spread.mean() + 1e-12
+    scale = scale * ((features - mean) / scale).norm(dim=1).mean() + 1e-12
     features = (features - mean) / scale
 
     weight = torch.zeros(network.outputs, len(mean), requires_grad=True)
@@ -61,5 +65,5 @@ def fit_head(network: Network, views: Views) -> Network:
     with torch.no_grad():
         head.weight.copy_((weight / scale).view_as(head.weight))
         if head.bias is not None:
-            head.bias.copy_(bias - weight @ mean / scale)
+            head.bias.copy_(bias - weight @ (mean / scale))
     return replace(network, unfitted_head=False)

@@ -200,6 +200,13 @@ def test_a_new_head_is_fitted_without_training(teacher, views):
     assert accuracy(fit_head(blank, views), views) > 0.9
 
 
+def test_a_fitted_head_reads_weak_channels_beside_loud_ones(teacher, views):
+    uneven = teacher.copy()
+    scales = torch.tensor([1e3] + [1.0] * 31)
+    head_of(uneven).register_forward_pre_hook(lambda _, args: args[0] * scales)
+    assert accuracy(fit_head(uneven, views), views) > 0.9
+
+
 def test_an_untrained_network_keeps_its_initialisation(views):
     student = replace(network_of(tiny(), 32), trained=False)
     trained, _ = distill(None, student, views, Distill(steps=1, loss={"labels": 1}), Clock())
