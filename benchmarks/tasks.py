@@ -50,7 +50,9 @@ TASKS = {
         peers=(f"{V4}@96", "teacher@32"),
     ),
     "elpv": Task(
-        "timm:resnet18.a1_in1k", teach="--set train.epochs=14", peers=(f"{V4}@160", "teacher@192")
+        "timm:resnet18.a1_in1k",
+        teach="--input-size 160 --set train.epochs=14",
+        peers=(f"{V4}@128", "teacher@128"),
     ),
     "fashion-mnist": Task(str(DEMO_TEACHER)),
 }

@@ -96,12 +96,15 @@ class Policy:
     def _needs_measuring(self, history: History, proposal: Proposal) -> bool:
         """Return whether to measure the parent first, before more time goes into its estimate.
 
-        That is done until a student of its backbone is known to fit any latency or size limit.
+        That is done until a student of its backbone is known to fit any latency or size limit. A
+        parent that loses too much accuracy could not ship, so it is not worth the time.
         """
         parent = history.trials[proposal.parent or 0]
         results = (each for t in history.measured_relatives(parent) for each in t.measured)
+        misses, _ = self.budget.rank_trial(history, parent)
         return (
             not parent.measured
+            and (self.budget.limits_cost or not misses)
             and 2 * history.costs(parent).measure < proposal.seconds
             and not any(self.budget.excess(each) <= 1 for each in results)
         )
