@@ -88,6 +88,25 @@ def scored(files: list[Path], teacher: Path, images: Data) -> dict[str, dict[str
     return {name: accuracy(name) for name in models}
 
 
+def peer_rows(
+    task: str, peer: str, data: Path, results: Path, teacher: Path
+) -> list[tuple[str, Path, dict[str, float]]]:
+    """Make a peer, and return the name, file and accuracy of each of its precisions."""
+    out, accuracy = results / f"{task}-{peer}", known_accuracies().get(task, {}).get(peer)
+    only_timed = ["--seconds", "0"] if accuracy else []
+    run_once([sys.executable, str(PEER), str(data), task, peer, *only_timed], out)
+    files = sorted(out.glob("*.onnx"))
+    if not accuracy:
+        accuracy = scored(files, teacher, read_data(images_of(task, data)))
+        (known := known_accuracies()).setdefault(task, {})[peer] = accuracy
+        ACCURACIES.write_text(json.dumps(known, indent=1) + "\n")
+    return [(f"{peer}, {file.stem}", file, accuracy[file.stem]) for file in files]
+
+
+def known_accuracies() -> dict[str, dict]:
+    return json.loads(ACCURACIES.read_bytes())
+
+
 def compare(task: str, data: Path, results: Path, seeds: int) -> Comparison:
     """Run the product and every peer on one task, then time all their files."""
     runs = list(run_case(f"{task}-auto", data, results, seeds))
@@ -97,16 +116,8 @@ def compare(task: str, data: Path, results: Path, seeds: int) -> Comparison:
         accuracy = {"top1": report["stages"][-1]["top1"]}
         rows.append((f"edge-compress, seed {seed}", run / "model.onnx", accuracy))
 
-    accuracies = json.loads(ACCURACIES.read_bytes())
     for peer in TASKS[task].peers:
-        known, out = accuracies.setdefault(task, {}), results / f"{task}-{peer}"
-        only_timed = ["--seconds", "0"] if peer in known else []
-        run_once([sys.executable, str(PEER), str(data), task, peer, *only_timed], out)
-        files = sorted(out.glob("*.onnx"))
-        if peer not in known:
-            known[peer] = scored(files, teacher_file, read_data(images_of(task, data)))
-            ACCURACIES.write_text(json.dumps(accuracies, indent=1) + "\n")
-        rows += [(f"{peer}, {file.stem}", file, known[peer][file.stem]) for file in files]
+        rows += peer_rows(task, peer, data, results, teacher_file)
 
     times = Cpu().measure([file for _, file, _ in rows])
     teacher, *others = (

@@ -73,10 +73,6 @@ class Simulator:
         self.luck_of_val = self.random.normal()
         self.true_drops = {0: 0.0}
 
-    @property
-    def left(self) -> float:
-        return max(0.0, self.seconds - self.elapsed)
-
     def noise(self, deviation: float, count: int | None = None) -> np.ndarray:
         return self.random.lognormal(0, deviation, count)
 

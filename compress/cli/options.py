@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import typer
 
 from compress.config.fields import Listed, Options
-from compress.config.recipe import Recipe
 from compress.errors import InputError
 
 Verb = Callable[..., None]
@@ -30,7 +29,7 @@ def flags_for(schema: type[Options], *only: str) -> Callable[[Verb], Verb]:
     """
     keys = [key for key in only or schema.model_fields if key not in NOT_FLAGS]
     listed = {key for key in keys if Listed in schema.model_fields[key].metadata}
-    repeatable = listed | (FOR_EACH_TEACHER if schema is Recipe and not only else set())
+    repeatable = listed | (FOR_EACH_TEACHER if "teacher" in keys else set())
     keys.sort(key=lambda key: not schema.model_fields[key].is_required())
 
     def flag(key: str) -> Parameter:

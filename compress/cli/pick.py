@@ -9,7 +9,7 @@ from compress.cli.run import report_on
 from compress.config.recipe import Recipe
 
 
-@flags_for(Recipe, "precision", "overwrite", "data", "teacher", "weights")
+@flags_for(Recipe, "precision", "overwrite", "data", "teacher", "weights", "student")
 def pick(
     run: Annotated[Path, typer.Argument(help="The folder of a finished search.")],
     *,

@@ -13,10 +13,9 @@ from compress.runtime import progress
 from compress.runtime.clock import DEFAULT_SECONDS
 from compress.search.backbones import load_backbone
 from compress.search.evaluator import Evaluator
-from compress.search.history import TEACHER
 from compress.search.saved import SavedSearch
 
-MAY_CHANGE = {"max_drop", "device", "data"}  # Images are compared by content.
+MAY_CHANGE = {"max_drop", "data"}  # Images are compared by content.
 FEWEST_SECONDS = 60
 SAME_TEACHER = 0.05  # points of soft error
 
@@ -30,14 +29,16 @@ def continuation(saved: SavedSearch, given: Recipe) -> tuple[Recipe, FollowUp]:
     if changed := [key for key in {*before, *now} - MAY_CHANGE if before.get(key) != now.get(key)]:
         raise InputError(
             f"--continue needs the options of the search in {given.out}, but these differ: "
-            f"{some(sorted(changed))}. Give the same, or pass --overwrite to start again."
+            f"{some(sorted(changed))}. Give the same, or start again with --overwrite in place "
+            "of --continue."
         )
     if (seconds := (given.time or DEFAULT_SECONDS) - spent) < FEWEST_SECONDS:
         raise InputError(
             f"The search in {given.out} has used {spent / 60:.1f} minutes, and --time counts "
             "those. Give a --time that is at least a minute longer."
         )
-    recipe = given.updated(time=saved.record.time, overwrite=True)
+    max_drop = now.get("max_drop", before.get("max_drop"))
+    recipe = given.updated(time=saved.record.time, max_drop=max_drop, overwrite=True)
     return recipe, FollowUp(recipe.scratch, spent, seconds)
 
 
@@ -58,7 +59,10 @@ def restored(
     names = [history.backbone(history.trials[number]) for number in numbers]
     names += [start.backbone for start in history.starts if every_start]
     given = inputs.recipe, inputs.teacher, record.latency
-    backbones = [load_backbone(None if n == TEACHER else n, *given) for n in dict.fromkeys(names)]
+    backbones = {
+        name: load_backbone(inputs.recipe.student or record.backbones[name], *given)
+        for name in dict.fromkeys(names)
+    }
     evaluator = make_evaluator(inputs, backbones, record.reference_ms)
     if abs(evaluator.val.teacher.error - history.teacher.score.error) > SAME_TEACHER:
         raise InputError(

@@ -31,7 +31,8 @@ def pick(run: str | Path, trial: int, out: str | Path, **options: Any) -> Report
         raise InputError(f"pick takes no {some(sorted(unknown))}. It takes {', '.join(OPTIONS)}.")
     if trial not in range(count := len(saved.record.history.trials)):
         raise InputError(f"{run} has no trial {trial}. Its trials are 0 to {count - 1}.")
-    recipe = saved.recipe(**objects.named(options), out=out)
+    device = "cpu" if saved.record.recipe["device"] == "cpu" else "auto"  # Its GPU may be gone.
+    recipe = saved.recipe(**objects.named(options), out=out, device=device)
     if recipe.out.resolve() == folder.resolve():
         raise InputError(f"The result would replace the trials in {run}. Choose another --out.")
     follow_up = FollowUp(recipe.updated(out=folder).scratch, saved.record.seconds, None)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from compress.commands.inputs import RunInputs
 from compress.commands.result import RunResult, note_teaching
 from compress.commands.shipping import note_outcome, ship
-from compress.config.loader import replayable
+from compress.config.loader import absolute, replayable
 from compress.config.recipe import Recipe
 from compress.data.splits import UNLABELLED
 from compress.distill.losses import without_features
@@ -41,7 +41,7 @@ def search_for_student(inputs: RunInputs) -> RunResult:
     assert recipe.distill
     progress.step("Searching for a student", inputs.clock)
     models = [LatencyModel.fit(inputs.target, integer) for integer in _may_be_integer(recipe)]
-    backbones = list(load_backbones(recipe, teacher, models))
+    backbones = {str(each): each for each in load_backbones(recipe, teacher, models)}
     reference, latency = timed(inputs.target, [reference_graph(), exported.file.model])
     evaluator = make_evaluator(inputs, backbones, reference.p50)
     val, clock = evaluator.val, search_clock(inputs)
@@ -55,22 +55,25 @@ def search_for_student(inputs: RunInputs) -> RunResult:
 
     teaching = Teaching(assistant=recipe.assistant, distill=recipe.distill)
     if not (recipe.assistant or recipe.student) and (
-        found := find_assistant(backbones, teacher.structure.macs, val, recipe.allowed_drop)
+        found := find_assistant(
+            backbones.values(), teacher.structure.macs, val, recipe.allowed_drop
+        )
     ):
         teaching.assistant = found.name
     return finish_search(inputs, evaluator, teaching, History(in_float, starts, (first,)), clock)
 
 
-def make_evaluator(inputs: RunInputs, backbones: list[Backbone], reference_ms: float) -> Evaluator:
+def make_evaluator(
+    inputs: RunInputs, backbones: dict[str, Backbone], reference_ms: float
+) -> Evaluator:
     """Score the teacher on `val`, and return an evaluator that has run no trial."""
     recipe, file = inputs.recipe, inputs.teacher_export.file
     assert recipe.search
     answers = Classifier(file.model).logits(inputs.val.files, "Scoring the teacher")
     val = Validation(inputs.val, inputs.teacher.task, answers, recipe.is_balanced)
     budget = Budget(recipe.allowed_drop, recipe.latency, recipe.size, recipe.search.margin)
-    named = {str(backbone): backbone for backbone in backbones}
     data = inputs.views, val, len(inputs.data.test)
-    return Evaluator(recipe, budget, file, named, *data, inputs.target, reference_ms)
+    return Evaluator(recipe, budget, file, backbones, *data, inputs.target, reference_ms)
 
 
 def search_clock(inputs: RunInputs) -> Clock:
@@ -105,6 +108,12 @@ def finish_search(
     while (chosen := best()) and chosen.number not in evaluator.files:
         history = history.after(evaluator.measure(chosen))
     number = (chosen and chosen.number) or 0
+    if (
+        number
+        and evaluator.trainer
+        and any(t.steps for t in history.lineage(history.trials[number]))
+    ):
+        note_teaching(teaching.assistant, evaluator.trainer.teacher)
     note_outcome(inputs, budget, history, number)
     result = ship(inputs, evaluator, teaching, history, number)
 
@@ -115,6 +124,9 @@ def finish_search(
         sizes=(len(inputs.val), len(inputs.data.test)),
         seconds=spent + inputs.clock.elapsed + inputs.reserve.to_report(None, val=0),
         teaching=teaching,
+        backbones={
+            key: each.name and absolute(each.name) for key, each in evaluator.backbones.items()
+        },
         latency=list(dict.fromkeys(each.latency for each in evaluator.backbones.values())),
         reference_ms=evaluator.reference_ms,
         history=history,
@@ -139,5 +151,5 @@ def _cache_teacher(
     views, device = inputs.views, inputs.device
     targets = prepare_teacher(network, views, options, clock, recipe.scratch, device)
     evaluator.trainer = RoundTrainer(targets, views, options, device)
-    note_teaching(teaching.assistant, targets)
-    return Teaching(assistant=teaching.assistant, distill=as_cached(options, targets))
+    assistant = teaching.assistant and absolute(teaching.assistant)
+    return Teaching(assistant=assistant, distill=as_cached(options, targets))

@@ -71,17 +71,19 @@ def note_outcome(inputs: RunInputs, budget: Budget, history: History, number: in
             "teacher ships. More --time, more training images or a looser budget would help."
         )
     images = min(MORE_IMAGES * len(inputs.val), MOST_VAL_IMAGES)
-    if budget.limits_cost or len(inputs.val) < len(inputs.data.val):
+    if budget.limits_cost or len(inputs.val) < len(inputs.data.val) or images == len(inputs.val):
         return
     narrower = replace(budget, margin=budget.margin * (len(inputs.val) / images) ** 0.5)
-    if faster := narrower.best(history, list(history.trials[1:])):
+    missed = [each for each in history.trials[1:] if budget.rank_trial(history, each)[0]]
+    if faster := narrower.best(history, missed):
         shipped = history.trials[number]
         ms = budget.best_result(history, shipped).ms if shipped.measured else history.teacher.ms
         if (gain := ms / narrower.best_result(history, faster).ms) >= WORTH_SAYING:
             progress.note(
                 f"The {len(inputs.val):,} val images limit this result. Trial {faster.number} is "
                 f"about {gain:.1f}x as fast, and with the same score on {images:,} images it would "
-                f"have passed. `edge-compress pick --trial {faster.number}` exports it."
+                f"have passed. `edge-compress pick RUN --trial {faster.number} --out FOLDER` "
+                "exports it."
             )
 
 

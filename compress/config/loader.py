@@ -63,11 +63,11 @@ def replayable(recipe: Recipe) -> dict[str, Any]:
     values = json.loads(json.dumps(dumped, default=str))
     for key in values.keys() & PATHS:
         given = values[key]
-        values[key] = [*map(_absolute, given)] if isinstance(given, list) else _absolute(given)
+        values[key] = [*map(absolute, given)] if isinstance(given, list) else absolute(given)
     return {key: values[key] for key in ("format", "teacher")} | values
 
 
-def _absolute(name: str) -> str:
+def absolute(name: str) -> str:
     """Make a local path or a `file.py:factory` absolute. Return any other name unchanged."""
     path, colon, factory = name.partition(".py:")
     local = Path(path + colon[:-1]).expanduser()

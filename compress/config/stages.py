@@ -115,7 +115,7 @@ class Distill(Training):
     views: Weight | None = option(
         None,
         "How many augmented views per image have their teacher outputs cached. 0 runs the teacher "
-        "at every step. Default: as many as fit in a third of the time.",
+        "at every step. Default: as many as fit in a third of the time, or in less of a search.",
         le=10**5,
     )
     extra_views: bool = option(

@@ -34,7 +34,8 @@ class Backbone:
         own = min(self.network.preprocess.size)
         # A network pretrained on photos needs small pictures enlarged; any other only ever shrinks.
         low, high = (64, max(own, 128)) if self.name and self.network.credit else (own * 0.4, own)
-        return sorted({size for size in (*RESOLUTIONS, own) if low <= size <= high} or [own])
+        sizes = {size for size in RESOLUTIONS if low <= size <= high}
+        return sorted(sizes | {own} if self.network.can_predict or low <= own else sizes)
 
     def ms(self, network: Network) -> float:
         """Return the modelled latency of a network that was made from this backbone."""

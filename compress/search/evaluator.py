@@ -1,21 +1,25 @@
 """Doing what the policy proposes: pruning, training, scoring and measuring a student."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from compress.config.recipe import Recipe
 from compress.config.stages import Round, Shrink
 from compress.data.views import Views
+from compress.errors import TargetError
 from compress.export.stage import Exported, export_checked
 from compress.networks.network import Network, runs
 from compress.networks.plan import Plan
-from compress.networks.teachers import check_student_gap
+from compress.networks.teachers import WeakTeacher, check_student_gap
 from compress.quantize.options import QuantizeOptions
 from compress.quantize.result import QuantizedModel
 from compress.quantize.stage import Quantizer
-from compress.runtime import progress
+from compress.runtime import distributed, progress
 from compress.runtime.allocator import release_freed_memory
 from compress.runtime.clock import Clock
 from compress.search.backbones import Backbone
@@ -72,15 +76,35 @@ class Evaluator:
     def teacher(self) -> Network:
         return self.teacher_file.network
 
-    def run(self, history: History, proposal: Proposal | Measurement) -> Trial:
-        """Return the new trial, or the measured one, and say how it stands."""
+    def run(self, history: History, proposal: Proposal | Measurement) -> Trial | None:
+        """Return the new or the measured trial, and say how it stands. None means it failed."""
         release_freed_memory()
         if isinstance(proposal, Measurement):
-            trial = self.measure(history.trials[proposal.trial])
+            source = history.trials[proposal.trial]
+            backbone, work = history.backbone(source), partial(self.measure, source)
         else:
-            trial = self._make(history, proposal)
-        progress.say(self._described(history.after(trial), trial))
-        return trial
+            backbone = history.starts[proposal.start].backbone
+            work = partial(self._make, history, proposal)
+        with self.tolerating_failure(backbone):
+            trial = work()
+            progress.say(self._described(history.after(trial), trial))
+            return trial
+        return None
+
+    @contextmanager
+    def tolerating_failure(self, backbone: str) -> Iterator[None]:
+        """Turn an error in the work on a backbone into a note, so that the search can go on.
+
+        The error stands if the user named the student, or if other processes are training too.
+        """
+        try:
+            yield
+        except (OSError, TargetError, WeakTeacher):
+            raise
+        except Exception as error:  # An unknown architecture can fail in any way.
+            if self.recipe.student or distributed.world_size() > 1:
+                raise
+            progress.note(f"A student could not be made from {backbone}: {error}")
 
     def estimated(self, backbone: Backbone, network: Network, score: Score) -> Result:
         """Return the score with the network's modelled latency and size."""
@@ -162,9 +186,9 @@ class Evaluator:
         watch = Clock()
         logits = self.val.logits(network)
         spent = Costs(pruned * is_pruned, step, 0 if steps else watch.elapsed)
-        self.students[number] = Student(network, rounds, losses, logits)
         estimate = self.estimated(backbone, network, self.val.metric.score(logits))
         self._check_teacher(estimate.score)
+        self.students[number] = Student(network, rounds, losses, logits)
         kept = min(1, estimate.ms / ms) if is_pruned else 1
         shape = network.preprocess.size, network.structure.macs
         return Trial(number, proposal, estimate, costs, spent, kept, steps, *shape)
@@ -197,7 +221,7 @@ class Evaluator:
 
         Clearly means by three standard errors, for two models that differ on a quarter of `val`.
         """
-        if not self.recipe.trust_teacher and len(self.students) == 1:
+        if not (self.recipe.trust_teacher or self.students):
             noise = 150 / math.sqrt(len(self.val.images))
             check_student_gap(self.teacher, self.val.teacher.top1, score.top1, noise_points=noise)
 
@@ -226,5 +250,6 @@ def _emptied_gates(network: Network) -> list[str]:
         gate
         for gate in structure.gates
         if any(layer.outputs <= ALIGN for layer in structure.within(gate))
+        and not network.protects(gate)
         and runs(network.with_plan(Plan(drop=[gate])))
     ]

@@ -96,6 +96,7 @@ class History:
     teacher: Result  # in float32, which ships if nothing better is measured
     starts: tuple[Start, ...]
     trials: tuple[Trial, ...]
+    failed: tuple[Proposal | Measurement, ...] = ()  # those that raised an error
 
     def after(self, trial: Trial) -> Self:
         """Return the history with a new trial added, or with one replaced that was measured."""
@@ -105,6 +106,13 @@ class History:
 
     def backbone(self, trial: Trial) -> str:
         return self.starts[trial.proposal.start].backbone if trial.proposal else TEACHER
+
+    def has_failed(self, start: int) -> bool:
+        """Return whether making or measuring a student of this starting point raised an error."""
+        made = (
+            self.trials[x.trial].proposal if isinstance(x, Measurement) else x for x in self.failed
+        )
+        return any(each and each.start == start for each in made)
 
     def lineage(self, trial: Trial) -> list[Trial]:
         """Return the trials that led from a starting point to this one, which comes last."""

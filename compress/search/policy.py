@@ -44,10 +44,18 @@ class Policy:
 
         The leader is the best trial so far. The time to ship it is held back, so that it can ship
         whatever happens next, unless that time promises more if it is spent on another trial.
+        `left` is negative once the time is overrun.
         """
         late = left + FIRST_SHARE * self.seconds
-        usable = [t for t in history.trials if t.measured or history.to_ship(t) <= late]
+        usable = [
+            trial
+            for number, trial in enumerate(history.trials)
+            if trial.measured
+            or (history.to_ship(trial) <= late and Measurement(number) not in history.failed)
+        ]
         leader, forecast = self.budget.best(history, usable), Forecast(history, self.budget.margin)
+        if leader and self._fits_only_by_guess(history, leader):
+            return Measurement(0)
         options = self._worthwhile(forecast, leader, left)
         if leader and not leader.measured:
             fallback = self.budget.best(history, [t for t in history.trials if t.measured])
@@ -62,6 +70,16 @@ class Policy:
             return Measurement(proposal.parent)
         return proposal
 
+    def _fits_only_by_guess(self, history: History, leader: Trial) -> bool:
+        """Return whether the teacher leads only because int8 is expected to fit the limits.
+
+        Hardly any student would beat it, so the guess must be tested before it ends the search.
+        """
+        fits_in_int8 = (
+            self.budget.excess(leader.estimate) <= 1 < self.budget.excess(history.teacher)
+        )
+        return fits_in_int8 and not (leader.number or leader.measured)
+
     def _worthwhile(self, forecast: Forecast, leader: Trial | None, left: float) -> list[Option]:
         """Return the options that may beat this leader, and that leave the time to ship it."""
         history = forecast.history
@@ -69,12 +87,13 @@ class Policy:
         # A trial that only changed the resolution has the same children as its parent.
         parents = [start.probe for start in history.starts]
         parents += [t for t in history.trials[1:] if t.steps or t.kept < 1]
+        parents = [t for t in parents if t.proposal and not history.has_failed(t.proposal.start)]
         # Little data cannot fill a training's time. What it saves must not buy ever more trials.
         own = history.trials[self.earlier_trials :]
         left = min(left, self.seconds - sum(each.proposal.seconds for each in own if each.proposal))
         options = [o for p in parents for o in self._options(forecast, p, best, left, reserve)]
         # Until a student passes, even an unlikely training is the best use of the time.
-        for_training = MIN_GAIN if leader and leader.number else MIN_GAIN**2
+        for_training = MIN_GAIN if leader and leader.number else 0
         return [o for o in options if o.gain > (for_training if o.trains else MIN_GAIN)]
 
     def _to_beat(self, history: History, leader: Trial | None) -> Result:

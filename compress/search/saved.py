@@ -52,6 +52,7 @@ class SearchRecord(BaseModel):
     sizes: tuple[int, int]  # of the parts of val and test that were used
     seconds: float  # spent so far
     teaching: Teaching
+    backbones: dict[str, str | None]  # what loads each one from any folder; None is the teacher
     latency: list[LatencyModel]
     reference_ms: float
     history: History
@@ -113,8 +114,8 @@ class SavedSearch:
         if data.identity != self.record.data:
             raise InputError(
                 f"The images or labels have changed since the search in {self.folder}, so its "
-                "scores no longer hold. Run it again with --overwrite, which reuses the teacher's "
-                "outputs for the training images that it knows."
+                "scores no longer hold. Search again, with --overwrite and without --continue. "
+                "That reuses the teacher's outputs for the training images that it knows."
             )
 
     def student(self, number: int, backbone: Network) -> Student:

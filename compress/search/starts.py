@@ -3,9 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from compress.errors import TargetError
 from compress.networks.network import runs
-from compress.runtime import distributed, progress
+from compress.runtime import progress
 from compress.runtime.clock import Clock
 from compress.search.backbones import Backbone
 from compress.search.evaluator import Evaluator
@@ -18,24 +17,14 @@ WORTH_MORE_LAYERS = 0.85  # A longer start must cut the error of a shorter one t
 
 
 def starting_points(evaluator: Evaluator, teacher: Result, clock: Clock) -> tuple[Start, ...]:
-    """Probe the backbones while the clock allows. The teacher's own start costs no time.
-
-    A backbone that fails is skipped, unless the user named it or other processes are training too.
-    """
+    """Probe the backbones while the clock allows. The teacher's own start costs no time."""
     starts: list[Start] = []
     for backbone in evaluator.backbones.values():
         if starts and backbone.name and not clock.left:
             progress.note(f"There was no time to try {backbone}.")
             continue
-        try:
-            with progress.task(f"Probing {backbone}"):
-                starts += list(_starts_of(evaluator, backbone, teacher, len(starts)))
-        except (OSError, TargetError):
-            raise
-        except Exception as error:  # An unknown architecture can fail in any way.
-            if evaluator.recipe.student or distributed.world_size() > 1:
-                raise
-            progress.note(f"No student could be made from {backbone}: {error}")
+        with evaluator.tolerating_failure(str(backbone)), progress.task(f"Probing {backbone}"):
+            starts += list(_starts_of(evaluator, backbone, teacher, len(starts)))
     return tuple(starts)
 
 

@@ -10,7 +10,7 @@ import yaml
 from support import measure_by_macs
 
 import compress
-from compress.errors import InputError
+from compress.errors import InputError, StageError
 from compress.runtime import clock
 from compress.search import training
 from compress.targets.cpu import Cpu
@@ -128,6 +128,27 @@ def test_with_no_time_for_a_trial_the_teacher_ships_as_it_is(search):
     assert not report.candidates and report.stages[-1].precision == "float32"
 
 
+def test_a_failed_training_is_noted_and_a_model_still_ships(search, monkeypatch):
+    def diverge(*args):
+        raise StageError("Training diverged.")
+
+    monkeypatch.setattr("compress.distill.stage.train", diverge)
+    report = search("prune", max_drop=1, precision="float32")
+    assert "could not be made from the teacher: Training diverged" in " ".join(report.notes)
+    assert report.stages[-1].top1 > 90
+
+
+def test_a_student_named_by_a_relative_path_is_picked_from_another_folder(
+    search, teacher_folder, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(teacher_folder.parent)
+    given = {"student": teacher_folder.name, "protect": ["0.0"], "precision": "float32"}
+    search("prune", max_drop=15, time="40s", **given)
+    monkeypatch.chdir(tmp_path)
+    picked = compress.pick("run", 1, "picked")
+    assert picked.recipe["protect"] == ["0.0"] and picked.recipe["student"] == str(teacher_folder)
+
+
 def model_of(folder):
     return (folder / "model.onnx").read_bytes()
 
@@ -163,7 +184,8 @@ def test_any_trial_is_picked_without_training_and_the_search_goes_on(
         with pytest.raises(InputError, match=message):
             command()
 
-    longer = search("prune", max_drop=30, time="9m", continue_=True)
+    longer = search("prune", time="9m", continue_=True)
+    assert longer.recipe["max_drop"] == 15
     assert [each.macs for each in longer.candidates][: len(first.candidates)] == [
         each.macs for each in first.candidates
     ]

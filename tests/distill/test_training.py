@@ -19,7 +19,7 @@ from compress.distill.norms import recentre_norms
 from compress.distill.schedule import Schedule, batches
 from compress.distill.teacher_outputs import TeacherOutputs
 from compress.errors import StageError
-from compress.networks.head import with_new_head
+from compress.networks.head import head_of, with_new_head
 from compress.runtime.clock import Clock
 from compress.shrink.head_fit import fit_head
 from compress.shrink.stage import shrink

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from statistics import fmean, geometric_mean
@@ -12,6 +13,7 @@ from simulator import RECORDED, Simulator, recorded
 
 from compress.search import budget, forecast, policy
 from compress.search.budget import Budget
+from compress.search.history import Measurement, Proposal
 
 CASES = sorted(file.stem for file in RECORDED.glob("*.json"))
 OTHER_STAGES = 250  # the seconds of a command that lie outside its search
@@ -73,3 +75,42 @@ def test_a_limit_is_met_and_most_of_it_is_spent(limits):
     goal = Budget(**{"max_drop": None, "latency": None, "size": None, "margin": 1} | limits)
     excesses = [goal.excess(shipped_result(*run)) for run in runs("flowers", goal=goal)]
     assert max(excesses) <= 1 and fmean(excesses) > 0.5
+
+
+def test_a_poor_probe_is_trained_if_nothing_else_passes():
+    record = recorded("imagenette")
+    start = record.starts[0]
+    score = start.probe.estimate.score.worse_by(40)
+    probe = replace(start.probe, estimate=replace(start.probe.estimate, score=score))
+    start = replace(start, probe=probe, knows_classes=False)
+    history = replace(record, starts=(start,), trials=record.trials[:1])
+    proposal = policy.Policy(ONE_POINT, 400).propose(history, 400)
+    assert isinstance(proposal, Proposal) and proposal.seconds
+
+
+def test_a_teacher_that_fits_a_limit_only_by_estimate_is_measured_first():
+    record = recorded("flowers")
+    history = replace(record, trials=(replace(record.trials[0], measured=()),))
+    goal = Budget(None, 0.75 * record.teacher.ms, None, 1)
+    assert policy.Policy(goal, 400).propose(history, 400) == Measurement(0)
+
+
+def test_nothing_is_measured_once_the_time_is_overrun():
+    _, history, _ = runs("flowers")[0]
+    history = replace(history, trials=tuple(replace(t, measured=()) for t in history.trials))
+    assert isinstance(policy.Policy(ONE_POINT, 900).propose(history, 0), Measurement)
+    assert policy.Policy(ONE_POINT, 900).propose(history, -36) is None
+
+
+@pytest.mark.parametrize("kind", [Proposal, Measurement])
+def test_the_search_goes_on_without_a_starting_point_that_fails(kind):
+    simulator = Simulator(recorded("flowers"), ONE_POINT, 400, seed=0)
+    evaluate = simulator.evaluate
+    simulator.evaluate = lambda history, work: (
+        None if isinstance(work, kind) and not history.failed else evaluate(history, work)
+    )
+    history, shipped = simulator.run()
+    (failed,) = history.failed
+    assert shipped.number and Measurement(shipped.number) != failed
+    if kind is Proposal:
+        assert all(trial.proposal.start != failed.start for trial in history.trials[1:])
