@@ -25,13 +25,7 @@ TASKS = {
     "flowers": Task(
         "timm:resnet18",
         "flowers_resnet18.safetensors",
-        peers=(
-            f"{V4}@128",
-            f"{V3_LARGE}@96",
-            f"{V3_SMALL}@160",
-            "torch-pruning@0.5",
-            "teacher@160",
-        ),
+        peers=(f"{V4}@128", f"{V3_LARGE}@96", f"{V3_SMALL}@160", "torch-pruning@0.5"),
     ),
     "imagenette": Task(
         "timm:resnet50.a1_in1k",

@@ -114,6 +114,19 @@ class History:
         )
         return any(each and each.start == start for each in made)
 
+    def smallest(self, start: int) -> Trial | None:
+        """Return a trial that shows how far this start can be pruned, if pruning has run out.
+
+        It has run out if it removed less than half, in logarithms, of what was asked.
+        """
+        for trial in reversed(self.trials):
+            if (asked := trial.proposal) and asked.start == start:
+                parent = self.trials[asked.parent] if asked.parent else self.starts[start].probe
+                kept = min(trial.kept, trial.estimate.mb / parent.estimate.mb)
+                if kept**2 > min(asked.keep, asked.keep_size):
+                    return trial
+        return None
+
     def lineage(self, trial: Trial) -> list[Trial]:
         """Return the trials that led from a starting point to this one, which comes last."""
         if trial.number is None or trial.proposal is None:

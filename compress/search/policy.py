@@ -153,6 +153,8 @@ class Policy:
         invested = sum(t.proposal.seconds for t in history.lineage(parent) if t.proposal)
         seconds = np.minimum(horizon, fixed + np.maximum(least, 2 * invested))
         kept = np.minimum(keep, keep_size**0.5)
+        can_be_made = ~prunes | _is_reachable(history, parent, resolution, ms, keep_size * now.mb)
+        is_feasible = can_be_made & (fixed <= spare)
 
         for trains in (False, True):
             steps = trains * np.maximum(0, horizon - fixed) / (costs.step * scale)
@@ -161,7 +163,7 @@ class Policy:
             value = gain * (horizon / (seconds if trains else fixed)) ** THRIFT
             is_new = trains or is_unmade or prunes | (resolution != parent.proposal.resolution)
             is_long = (3 * steps >= FIRST_STEPS) & (2 * horizon >= first)
-            is_useful = (fixed <= spare) & is_new & (gain > 0) & (is_long | (not trains))
+            is_useful = is_feasible & is_new & (gain > 0) & (is_long | (not trains))
             for at in sorted(np.flatnonzero(is_useful), key=lambda at: -value[at]):
                 shape = int(resolution[at]), float(keep[at]), keep_size
                 proposal = Proposal(
@@ -217,6 +219,19 @@ class Policy:
         reaches = np.exp(-np.logaddexp(0, (mean - np.sqrt(np.maximum(0, allowed - added))) / scale))
         gains = np.maximum(0, np.log(best.ms / ms / CAUTION ** (1 - spare)))
         return (reaches * np.diff(gains, axis=0, prepend=0)).sum(0)
+
+
+def _is_reachable(
+    history: History, parent: Trial, resolution: np.ndarray, ms: np.ndarray, mb: float
+) -> np.ndarray:
+    """Return whether pruning can give each latency and the size, as far as the history shows."""
+    assert parent.proposal
+    if not (smallest := history.smallest(parent.proposal.start)):
+        return np.full(len(ms), True)
+    assert smallest.proposal
+    least, table = history.expected(smallest), history.starts[parent.proposal.start].ms
+    resizing = np.array([table[size] for size in resolution]) / table[smallest.proposal.resolution]
+    return (ms >= least.ms * resizing) & (mb >= least.mb)
 
 
 def _was_tried(history: History, proposal: Proposal) -> bool:

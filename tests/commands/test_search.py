@@ -39,7 +39,7 @@ def test_offline_it_says_so_shrinks_the_teacher_and_replays(search, tmp_path, mo
     assert sum("could not be downloaded" in note for note in report.notes) == 4
     assert report.within_budget and report.stages[-1].macs < report.stages[0].macs / 3
     (chosen,) = (each for each in report.candidates if each.chosen)
-    assert chosen.measured and len(report.candidates) > 3
+    assert chosen.measured and len(report.candidates) > 1
     assert "your own network" in report.student_origin
     assert "frontier" in (tmp_path / "run" / "report.html").read_text()
 
@@ -60,13 +60,13 @@ def test_a_blended_round_replays(search, tmp_path, monkeypatch):
 
 
 def test_a_size_is_met(search):
-    report = search("prune", size="20KB")
+    report = search("prune", size="20KB", time="3m")
     assert report.within_budget and report.stages[-1].size_mb <= 0.02
     assert report.stages[-1].top1 > 90
 
 
 def test_a_latency_is_met_and_most_of_it_is_spent(search):
-    report = search("prune", latency="0.03ms")
+    report = search("prune", latency="0.03ms", time="3m")
     teacher, final = report.stages[0], report.stages[-1]
     assert report.within_budget and 0.015 < final.latency.p50 <= 0.03 < teacher.latency.p50
     assert final.top1 > 90
@@ -81,6 +81,8 @@ def test_a_cheap_candidate_that_knows_the_classes_teaches_and_replays(
     report = search(search={"candidates": [str(small)]}, max_drop=15)
     assert str(small) in {each.origin for each in report.candidates}
     assert report.recipe["assistant"] == str(small)
+    starts = json.loads((tmp_path / "run" / "trials.json").read_bytes())["history"]["starts"]
+    assert [each["knows_classes"] for each in starts if each["backbone"] == str(small)] == [True]
     assert ("run prune" in report.student_origin) == ("student" in report.recipe)
     assert "taught the student in the teacher's place" in " ".join(report.notes)
     compress.run(tmp_path / "run" / "recipe.yaml", out=tmp_path / "again")
@@ -92,10 +94,11 @@ def test_an_impossible_size_gives_the_closest_model(search, tmp_path):
     report = search("prune", size="1KB", time="4m")
     assert not report.within_budget and report.stages[-1].size_mb < 0.015
     assert (tmp_path / "run" / "model.onnx").exists()
+    assert len(report.candidates) < 6  # It stops once pruning has run out.
 
 
 def test_if_no_student_is_good_enough_the_teacher_ships(search):
-    report = search("prune", max_drop=1, student="support:hopeless")
+    report = search("prune", max_drop=1, student="support:hopeless", time="2m")
     assert report.drop.points <= 1 and report.stages[-1].macs == report.stages[0].macs
     assert (report.outcome, report.within_budget) == ("no evidence", False)  # on 60 images
     assert "so the teacher ships" in " ".join(report.notes)
@@ -113,14 +116,9 @@ def test_a_users_candidate_that_is_slower_than_the_teacher_is_left_out_aloud(sea
 
 
 def test_a_teacher_that_fits_the_limit_beats_a_worse_student(search):
-    report = search("prune", size="1MB", student="support:hopeless", precision="int8-weights")
+    given = {"student": "support:hopeless", "precision": "int8-weights", "time": "2m"}
+    report = search("prune", size="1MB", **given)
     assert report.stages[-1].macs == report.stages[0].macs and report.stages[-1].top1 > 90
-
-
-def test_a_candidate_that_knows_the_classes_competes_with_no_training(search, teacher_folder):
-    given = {"search": {"candidates": [str(teacher_folder)]}, "precision": "float32"}
-    report = search(**given, max_drop=15, time="40s")
-    assert any(not each.steps for each in report.candidates)
 
 
 def test_with_no_time_for_a_trial_the_teacher_ships_as_it_is(search):

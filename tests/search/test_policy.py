@@ -114,3 +114,10 @@ def test_the_search_goes_on_without_a_starting_point_that_fails(kind):
     assert shipped.number and Measurement(shipped.number) != failed
     if kind is Proposal:
         assert all(trial.proposal.start != failed.start for trial in history.trials[1:])
+
+
+def test_a_network_that_knows_the_classes_can_ship_with_no_training():
+    record = recorded("imagenette")
+    history = replace(record, trials=record.trials[:1])
+    proposal = policy.Policy(replace(ONE_POINT, max_drop=3), 45).propose(history, 45)
+    assert record.starts[proposal.start].backbone != "the teacher" and not proposal.seconds
