@@ -124,7 +124,10 @@ class Simulator:
         return replace(trial, estimate=Result(score, ms, mb))
 
     def measure(self, history: History, trial: Trial) -> Trial:
-        seconds = self.record.costs(trial).measure * self.noise(COST_NOISE)
+        # How long one backbone takes to quantize says little about another.
+        own_backbone = (self.record.trials[0], *self.record.measured_relatives(trial))
+        seconds = replace(self.record, trials=own_backbone).costs(trial).measure
+        seconds *= self.noise(COST_NOISE)
         self.elapsed += seconds
         own, cost = trial.estimate, self.random.exponential(0.1)
         ms = own.ms * self.speeds.get(history.backbone(trial), 1) * self.noise(LATENCY_NOISE / 3)

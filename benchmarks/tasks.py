@@ -36,7 +36,9 @@ TASKS = {
         images="flowers",
         peers=(f"{V3_LARGE}@224", "teacher@160"),
     ),
-    "grocery": Task("{data}/convnext_teachers.py:grocery", peers=(f"{V4}@224", "teacher@160")),
+    "grocery": Task(
+        "{data}/convnext_teachers.py:grocery", peers=(f"{V3_LARGE}@128", "teacher@208")
+    ),
     "cifar10": Task(
         "builtin:resnet56",
         "cifar10_resnet56.th",
@@ -46,7 +48,7 @@ TASKS = {
     "elpv": Task(
         "timm:resnet18.a1_in1k",
         teach="--input-size 160 --set train.epochs=14",
-        peers=(f"{V4}@128", "teacher@128"),
+        peers=(f"{V4}@96", "teacher@128"),
     ),
     "fashion-mnist": Task(str(DEMO_TEACHER)),
 }
