@@ -105,7 +105,7 @@ class Simulator:
         pruning = (
             real.prune / kept**0.8 * (kept < 1 or not (proposal.parent or start.knows_classes))
         )
-        affordable = (proposal.seconds - pruning - real.score) // real.step
+        affordable = (proposal.seconds - pruning - 2 * real.score) // real.step
         steps = max(3, affordable) if proposal.seconds else 0
         self.elapsed += pruning + steps * real.step + real.score * (2 if steps else 1)
 
