@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from compress.config.recipe import Recipe
-from compress.errors import DownloadError
+from compress.errors import DownloadError, shortened
 from compress.networks.fold import folded
 from compress.networks.network import Network
 from compress.networks.students import load_student, named_student, protected, trainable
@@ -57,8 +57,9 @@ def load_backbones(
     for name in listed if recipe.pretrained else ():
         try:
             yield load_backbone(name, recipe, teacher, models)
-        except DownloadError:
-            progress.note(f"{name} could not be downloaded, so the search went on without it.")
+        except DownloadError as error:
+            cause = shortened(error.__cause__, 100)
+            progress.note(f"{name} could not be downloaded ({cause}), so the search left it out.")
     if teacher.first_member.structure.layers:  # An ONNX teacher has no layers to prune.
         yield load_backbone(None, recipe, teacher, models)
 

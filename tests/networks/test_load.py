@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from argparse import Namespace
 
 import numpy as np
@@ -191,3 +194,12 @@ def test_a_model_with_a_tensor_of_five_axes_loads():
     module.register_buffer("unused", torch.zeros(1, 1, 3, 1, 1))
     with registered_modules({"deep": module}):
         assert load("python:deep", ModelOptions(input_size=32)).outputs == 3
+
+
+@pytest.mark.download
+def test_weights_download_under_a_timeout_of_years(tmp_path):
+    code = "from compress.networks.loading.architectures import build\n"
+    code += "build('timm:resnet18.a1_in1k', pretrained=True)"
+    env = os.environ | {"HF_HUB_ETAG_TIMEOUT": str(10**9), "HF_HUB_CACHE": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", code], env=env, check=True)
+    assert list(tmp_path.glob("models--timm--resnet18.a1_in1k/snapshots/*/*"))

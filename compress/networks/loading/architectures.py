@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub.constants as hub
 import timm
 import torchvision
 from torch import nn
@@ -33,6 +34,10 @@ AS_PUBLISHED: dict[str, dict[str, Any]] = {
     "googlenet": {"transform_input": True, "aux_logits": False, "init_weights": False},
     "inception_v3": {"transform_input": True, "init_weights": False},
 }
+
+# A timeout of years is a common way to say "never", but past 24 days it overflows in httpcore2.
+hub.HF_HUB_ETAG_TIMEOUT = min(hub.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
+hub.HF_HUB_DOWNLOAD_TIMEOUT = min(hub.HF_HUB_DOWNLOAD_TIMEOUT, 24 * 3600)
 
 
 def build(name: str, pretrained: bool, channels: int | None = None) -> Network:
