@@ -13,7 +13,7 @@ import numpy as np
 from compress.search.history import History, Trial
 
 # The prior mean of each effect, in the order of `_features`.
-EFFECTS = np.array([100, 0.55, 1.1, 1.9, 0.24, 0.15])
+EFFECTS = np.array([100, 0.4, 0.8, 1.9, 0.25, 0.08])
 SPREAD = 0.5  # the prior standard deviation of an effect, as a share of its mean
 LUCK = 0.1  # the standard deviation of what each trial adds by chance, and its children inherit
 FAST, SLOW = 10, 300  # the steps over which the two parts of a learning curve begin to tell
@@ -53,9 +53,10 @@ class Forecast:
     ) -> np.ndarray:
         """Return a row for each child, with the prior mean of each effect on its level.
 
-        Fewer pixels and fewer channels cost more as they run out. A change of resolution and
-        pruning also do damage that training repairs. And training improves on a probe, the more so
-        on a poor one. Part of that comes slowly, so that a short trial says little about it.
+        Fewer pixels and fewer channels cost more as they run out, and a large network has more
+        channels to spare. A change of resolution and pruning also do damage that training repairs.
+        And training improves on a probe, the more so on a poor one. Part of that comes slowly, so
+        that a short trial says little about it.
         """
         assert parent.proposal
         start = self.history.starts[parent.proposal.start]
@@ -68,13 +69,14 @@ class Forecast:
         kept, taken, resizing, pruning = np.ones(1), np.zeros(1), np.zeros(1), np.zeros(1)
         for at, (size, share, count) in reversed(list(enumerate(rounds))):
             kept, taken = kept * share, taken + count
-            pruning = pruning - np.log(share) * unlearnt(taken, FAST)
+            pruning = pruning - np.log(share) * unlearnt(taken, FAST) ** 2
             if at or start.knows_classes:  # A new head is fitted at the new resolution.
                 resizing = resizing + np.log(size / sizes[at]) ** 2 * unlearnt(taken, FAST)
         floor = self.history.teacher.score.error**0.5 * start.knows_classes
         to_learn = max(0, self.level(start.probe) - floor)
         learning = [to_learn * (unlearnt(taken, pace) - 1) for pace in (FAST, SLOW)]
-        columns = 1 / resolution - 1 / sizes[0], kept**-0.5 - 1, resizing, pruning, *learning
+        narrowing = np.log(kept) ** 2 / start.probe.estimate.mb**0.5
+        columns = 1 / resolution - 1 / sizes[0], narrowing, resizing, pruning, *learning
         return EFFECTS * np.stack(np.broadcast_arrays(*columns), axis=1)
 
     def _prior(self, parent: Trial, features: np.ndarray) -> np.ndarray:
