@@ -19,7 +19,7 @@ from goals import SEEDS, run_case
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
-from tasks import TASKS, images_of, report_of, run_once
+from tasks import TASKS, images_of, run_once
 
 from compress.config.recipe import DEFAULT_MAX_DROP
 from compress.config.stages import Search
@@ -110,12 +110,13 @@ def known_accuracies() -> dict[str, dict]:
 def compare(task: str, data: Path, results: Path, seeds: int) -> Comparison:
     """Run the product and every peer on one task, then time all their files."""
     runs = list(run_case(f"{task}-auto", data, results, seeds))
-    teacher_file, reports = runs[0] / "teacher.onnx", [report_of(run) for run in runs]
-    rows = [("teacher", teacher_file, {"top1": reports[0]["stages"][0]["top1"]})]
-    for seed, (run, report) in enumerate(zip(runs, reports, strict=True)):
-        accuracy = {"top1": report["stages"][-1]["top1"]}
-        rows.append((f"edge-compress, seed {seed}", run / "model.onnx", accuracy))
-
+    teacher_file, test = runs[0] / "teacher.onnx", read_data(images_of(task, data)).test
+    files = {f"edge-compress, seed {seed}": run / "model.onnx" for seed, run in enumerate(runs)}
+    # A run's report may cover only a sample of `test`, and the peers are scored on all of it.
+    rows = [
+        (name, file, {"top1": 100 * Classifier(file).right(test).mean()})
+        for name, file in ({"teacher": teacher_file} | files).items()
+    ]
     for peer in TASKS[task].peers:
         rows += peer_rows(task, peer, data, results, teacher_file)
 

@@ -48,7 +48,7 @@ TASKS = {
     "elpv": Task(
         "timm:resnet18.a1_in1k",
         teach="--input-size 160 --set train.epochs=14",
-        peers=(f"{V4}@96", "teacher@128"),
+        peers=(f"{V3_SMALL}@96", f"{V4}@96", "teacher@128"),
     ),
     "fashion-mnist": Task(str(DEMO_TEACHER)),
 }
