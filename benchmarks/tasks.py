@@ -37,7 +37,7 @@ TASKS = {
         peers=(f"{V3_LARGE}@224", "teacher@160"),
     ),
     "grocery": Task(
-        "{data}/convnext_teachers.py:grocery", peers=(f"{V3_LARGE}@128", "teacher@208")
+        "{data}/convnext_teachers.py:grocery", peers=(f"{V4}@224", f"{V3_LARGE}@128", "teacher@208")
     ),
     "cifar10": Task(
         "builtin:resnet56",
